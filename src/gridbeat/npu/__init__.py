@@ -1,0 +1,1 @@
+"""The multi-processor systolic NPU."""

@@ -1,0 +1,157 @@
+"""What a run or an estimate found. The fields are the JSON report's; counts are totals over the samples run."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from gridbeat.chip import Chip
+
+LayerKind = Literal["conv", "depthwise", "dense", "pool", "elementwise", "activation", "softmax", "move", "host"]
+
+LOST_CAUSES = ("idle_rows", "idle_columns", "padding", "fill_drain", "buffer", "dram", "vector", "control")
+"""Why PEs did none of the model's multiply-adds. With macs / PEs, a layer's lost cycles add up to its cycles."""
+
+NPU_EVENTS = (
+    "macs",  # performed by PEs, so with our padding zeros
+    "link_hops",
+    "row_read_bytes",
+    "row_write_bytes",
+    "column_read_bytes",
+    "column_write_bytes",
+    "accumulator_reads",  # 32-bit sums
+    "accumulator_writes",
+    "buffer_read_words",  # of `memory.port_bytes`
+    "buffer_write_words",
+    "dram_read_bytes",
+    "dram_write_bytes",
+    "requantisations",
+    "vector_operations",
+    "activation_linear",  # values through the input, scale and output stages
+    "activation_exponential",
+    "activation_fraction",
+    "instructions",
+    "processor_cycles",  # of powered processors
+)
+
+
+class LayerReport(BaseModel):
+    name: str
+    kind: LayerKind
+    macs: int = 0
+    cycles: int | None = None
+    utilization: float | None = None
+    processors_used: int = 0
+    columns_used: int = 0
+    rows: list[int] = []
+    """Array rows filled on each processor, summed over its tiles."""
+    rows_used: int = 0
+    """The most PEs of one column that work at a time."""
+    mapping: str = ""
+    """How the compiler put the layer on the chip, in a few words."""
+    lost_cycles: dict[str, int] = {}
+    events: dict[str, int] = {}
+    energy_uj: float | None = None
+    baseline_cycles: int | None = None
+    float_error: float | None = None
+    """RMS difference from the float model's tensor, over that tensor's RMS."""
+
+
+class Span(BaseModel):
+    """A stretch of one inference in which an engine of the NPU works."""
+
+    engine: Literal["dram", "fill", "compute", "store"]
+    layer: int
+    """Index into the report's layers."""
+    operation: str
+    start: int
+    end: int
+    busy: int
+    """Less than end - start where the span stands for many instructions."""
+
+
+class CoreReport(BaseModel):
+    core: int
+    neurons: int = 0
+    synapses: int = 0
+    spikes: int = 0
+    synaptic_events: int = 0
+    local_packets: int = 0
+    routed_packets: int = 0
+    received_packets: int = 0
+    busy_cycles: int = 0
+    stall_cycles: int = 0
+    input_fifo_peak: int = 0
+    output_fifo_peak: int = 0
+
+
+class SpikingReport(BaseModel):
+    steps: int
+    dt: float
+    reset: str
+    placement: str
+    spikes: int = 0
+    synaptic_events: int = 0
+    local_packets: int = 0
+    routed_packets: int = 0
+    input_packets: int = 0
+    stall_cycles: int = 0
+    cores_used: int = 0
+    cores: list[CoreReport] = []
+    traffic: list[list[int]] = []
+    """Packets from each used core to each."""
+
+
+class Report(BaseModel):
+    format: Literal[1] = 1
+    model: str
+    chip: Chip
+    backend: str
+    samples: int
+    batch: int = 1
+    """Samples that the chip takes at a time."""
+    cycles: int | None = None
+    energy_uj: float | None = None
+    energy_by_part_uj: dict[str, float] = {}
+    area_mm2: float | None = None
+    area_by_part_mm2: dict[str, float] = {}
+    accuracy: float | None = None
+    float_agreement: float | None = None
+    """Share of samples whose top-1 is the float model's."""
+    macs: int = 0
+    utilization: float | None = None
+    baseline: str | None = None
+    baseline_cycles: int | None = None
+    events: dict[str, int] = {}
+    layers: list[LayerReport] = []
+    spiking: SpikingReport | None = None
+    notes: list[str] = []
+    warnings: list[str] = []
+
+
+@dataclass(frozen=True)
+class Raster:
+    """The spikes of one node in the first sample."""
+
+    node: str
+    size: int
+    steps: NDArray[Any]
+    neurons: NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Result:
+    outputs: dict[str, NDArray[Any]]
+    report: Report
+    rasters: tuple[Raster, ...] = ()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The simulator against the Verilog."""
+
+    result: Result
+    """The simulator's."""
+    mismatch: str | None
+    """The first difference, or None when outputs and cycles are identical."""
