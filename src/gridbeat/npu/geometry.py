@@ -1,0 +1,102 @@
+"""Every size that follows from a chip description. The compiler, the simulator and the circuit all read these."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from gridbeat.chip import Chip
+
+REGISTERS = 32
+LOOP_DEPTH = 8
+ACCUMULATOR_BANKS = 4
+"""Equal ranges of addresses, each with one read port. A store never reads a bank that a compute instruction uses."""
+PARAMETER_ENTRIES = 64
+"""Requantiser settings that each column holds, one for each tile."""
+PARAMETER_BYTES = 9
+"""One setting: bias and multiplier as little-endian int32, then the shift."""
+MAX_TILES_PER_SLOT = 8
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A *word* is what a port moves in a cycle; buffer and DRAM addresses count words.
+
+    A *tile* is `cols` channels. A *slot* is `slot_words` adjacent words whose first `slot_channels` bytes are
+    `tiles_per_slot` tiles of one pixel; one of those two factors is 1. A *plane* is one slot for each pixel.
+    """
+
+    processors: int
+    rows: int
+    cols: int
+    activation_lanes: int
+    chains: bool
+    word_bytes: int
+    beat_bytes: int
+    dram_latency: int
+    tiles_per_slot: int
+    slot_words: int
+    slot_channels: int
+    dma_ports: int
+    """Words in a DRAM beat, or 1. The DMA engine has this many evenly spaced places in the rotation."""
+    banks: int
+    """Word a is in bank a % banks. Every port moves on to the next bank in each cycle."""
+    buffer_words: int
+    row_entries: int
+    """Slots in each row's memory."""
+    column_entries: int
+    """Entries of `tiles_per_slot` bytes in each column's memory: its channel of each tile of a slot."""
+    accumulator_entries: int
+    program_entries: int
+
+    @property
+    def column_bytes(self) -> int:
+        return self.column_entries * self.tiles_per_slot
+
+    @property
+    def parameter_slots(self) -> int:
+        """Slots that carry one tile's requantiser settings; each gives a column `tiles_per_slot` more bytes."""
+        return ceil_div(PARAMETER_BYTES, self.tiles_per_slot)
+
+    @property
+    def activation_steps(self) -> int:
+        """Cycles in which a processor's activation units take one value from every column."""
+        return ceil_div(self.cols, self.activation_lanes)
+
+    def beats(self, words: int, aligned: bool = True) -> int:
+        """DRAM beats that cover a run of words, which may start anywhere in a beat unless it is `aligned`."""
+        return ceil_div((words + (0 if aligned else self.dma_ports - 1)) * self.word_bytes, self.beat_bytes)
+
+
+@lru_cache(maxsize=64)
+def geometry_of(chip: Chip) -> Geometry:
+    npu, memory = chip.npu, chip.memory
+    tiles_per_slot = min(1 << max(memory.port_bytes // npu.cols, 1).bit_length() - 1, MAX_TILES_PER_SLOT)
+    dma_ports = max(memory.dram_bytes // memory.port_bytes, 1)
+    banks = 1 << (npu.processors + dma_ports - 1).bit_length()
+    return Geometry(
+        processors=npu.processors,
+        rows=npu.rows,
+        cols=npu.cols,
+        activation_lanes=min(npu.activation_lanes, npu.cols),
+        chains=npu.chains,
+        word_bytes=memory.port_bytes,
+        beat_bytes=memory.dram_bytes,
+        dram_latency=memory.dram_latency,
+        tiles_per_slot=tiles_per_slot,
+        slot_words=ceil_div(npu.cols, memory.port_bytes),
+        slot_channels=tiles_per_slot * npu.cols,
+        dma_ports=dma_ports,
+        banks=banks,
+        buffer_words=memory.buffer_kib * 1024 // memory.port_bytes // banks * banks,
+        row_entries=memory.row_kib * 1024 // (tiles_per_slot * npu.cols),
+        column_entries=memory.column_kib * 1024 // tiles_per_slot,
+        accumulator_entries=memory.accumulator_kib * 256,
+        program_entries=memory.program_kib * 16,
+    )

@@ -1,0 +1,73 @@
+"""What all instructions share: fields with a width, register operands, and waits."""
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+INSTRUCTION_BYTES = 64
+OPCODE_BITS = 4
+REGISTER_BITS = 5
+LAG_BITS = 7
+NO_WAIT = (1 << LAG_BITS) - 1
+
+ROWS_DONE = 1
+TILES_DONE = 2
+"""The two registers with a fixed role (see `Assign`). Register 0 is always zero, and all are zero at the start."""
+
+BOOT_INSTRUCTIONS = 2
+"""The control processor starts by running `Fetch(0, BOOT_INSTRUCTIONS)`, waiting for it, and going to instruction 0."""
+
+
+class Engine(enum.IntEnum):
+    """Each engine runs the instructions of its own queue in order. The last three exist in every processor."""
+
+    DMA = 0
+    FILL = 1
+    COMPUTE = 2
+    STORE = 3
+
+
+class Operand(NamedTuple):
+    """A number plus a 32-bit register, as that was when the instruction was dispatched. Sums wrap at 32 bits."""
+
+    offset: int = 0
+    register: int = 0
+
+
+class Waits(NamedTuple):
+    """For each engine, how many of the instructions dispatched to it before this one may still be unfinished."""
+
+    dma: int = NO_WAIT
+    fill: int = NO_WAIT
+    compute: int = NO_WAIT
+    store: int = NO_WAIT
+
+
+def unsigned(bits: int, default: int = 0) -> Any:
+    return field(default=default, metadata={"bits": bits, "signed": False})
+
+
+def signed(bits: int, default: int = 0) -> Any:
+    return field(default=default, metadata={"bits": bits, "signed": True})
+
+
+def flag() -> Any:
+    return unsigned(1, False)
+
+
+def operand(bits: int) -> Any:
+    """A register number and a signed offset of `bits`."""
+    return field(default=Operand(), metadata={"bits": bits, "signed": True})
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Instruction:
+    """The program means what it would if instructions ran one at a time; the waits make overlapping them safe.
+
+    How long an instruction takes depends on its own constant fields alone, never on registers, shares or data.
+    Counts are at least 1. Reading the buffer outside its size gives unspecified values, and so may unused channels.
+    """
+
+    opcode: ClassVar[int]
+    engine: ClassVar[Engine | None] = None
+    waits: Waits = field(default=Waits())

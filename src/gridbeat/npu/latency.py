@@ -1,0 +1,78 @@
+"""How long things take. The circuit is built from these numbers, and the timing model adds them up."""
+
+from typing import NamedTuple
+
+from gridbeat.npu import isa
+from gridbeat.npu.geometry import Geometry
+
+QUEUE_DEPTH = {isa.Engine.DMA: 64, isa.Engine.FILL: 4, isa.Engine.COMPUTE: 4, isa.Engine.STORE: 4}
+"""Instructions that have been dispatched and have not started."""
+
+DISPATCH = 2
+"""Cycles from one instruction's dispatch to the earliest of the next. A step takes one more for each update."""
+QUEUE = 2
+"""From an instruction's dispatch to its earliest start."""
+ROOM = 1
+"""From an instruction's start to the earliest dispatch into the place that it left in a full queue."""
+BOOT = 2
+"""From start to the start of the first fetch."""
+
+
+class Duration(NamedTuple):
+    busy: int
+    """From the instruction's start to the earliest start of the engine's next."""
+    latency: int
+    """From then to the earliest start of anything that waits for it. An engine's instructions finish in order."""
+
+
+def follows_closely(previous: type[isa.Instruction], following: type[isa.Instruction]) -> bool:
+    """Whether a compute instruction may start before the one before it has finished."""
+    return previous is following and following in (isa.Multiply, isa.Chain)
+
+
+def hop(words: int, geometry: Geometry) -> int:
+    """Cycles from a port's access of one word to its access of the word that is `words` further."""
+    return (words - 1) % geometry.banks + 1
+
+
+def port_cycles(geometry: Geometry, *loops: tuple[int, int]) -> int:
+    """Cycles that a port takes over nested (count, stride) loops of slots, innermost first.
+
+    A processor waits for the bank of its first word, and afterwards for the rest of a rotation, so that all
+    processors finish together wherever their shares lie.
+    """
+    cycles, reach = geometry.slot_words - 1, geometry.slot_words - 1
+    for count, stride in loops:
+        cycles = cycles * count + (count - 1) * hop(stride - reach, geometry)
+        reach += (count - 1) * stride
+    return cycles + geometry.banks
+
+
+def duration(instruction: isa.Instruction, geometry: Geometry) -> Duration:
+    """Of an instruction that an engine runs."""
+    i, g = instruction, geometry
+    match i:
+        case isa.Fetch():
+            return Duration(g.dram_latency + i.count * isa.INSTRUCTION_BYTES // g.beat_bytes + 4, 1)
+        case isa.Transfer():
+            return Duration(g.dram_latency + i.blocks * i.runs * i.beats + g.banks // g.dma_ports + 4, 1)
+        case isa.Fill():
+            return Duration(port_cycles(g, (i.length, i.step), (i.runs, i.run_stride)) + 1, 4)
+        case isa.Gather():
+            loops = (i.span, g.slot_words), (i.kernel_rows, i.kernel_row_stride), (i.planes, i.plane_stride)
+            return Duration(port_cycles(g, *loops) + 1, 4)
+        case isa.Store():
+            loops = (i.inner, i.inner_stride), (i.rows, i.row_stride), (i.groups, 0), (i.planes, i.plane_stride)
+            return Duration(port_cycles(g, *loops) + 1, 8)
+        case isa.Multiply():
+            return Duration(i.tiles * max(i.products(g.slot_channels), g.rows), 2 * g.rows + g.cols + 6)
+        case isa.Chain():
+            return Duration(i.groups * (i.length + 2 * i.strips * i.strip_rows * i.strip_width), g.cols + 8)
+        case isa.Pool():
+            return Duration(i.groups * i.rows * i.columns * i.kernel_rows * i.kernel_columns, 8)
+        case isa.Vector():
+            steps = g.activation_steps if i.activate else 1
+            return Duration(i.groups * i.rows * i.columns * steps, 32 if i.activate else 8)
+        case isa.Softmax():
+            return Duration(i.rows * (i.find_maximum + i.exponentiate + i.divide) * (i.channels + 24), 2)
+    raise TypeError(f"no engine runs {type(i).__name__}")
