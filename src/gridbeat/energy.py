@@ -1,0 +1,128 @@
+"""Estimates of energy and area: counted events and parts, times the costs in the chip file."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from gridbeat.chip import Chip
+from gridbeat.chip.costs import REFERENCE_KIB
+from gridbeat.report import Report
+
+Prices = dict[str, tuple[str, float]]
+"""For each event, the part of the chip that it is charged to and its picojoules."""
+
+SUM_BYTES = 4
+
+
+def priced(report: Report) -> Report:
+    """The report with its estimates. A backend that counts no cycles counts no events, and gets no energy."""
+    chip, spiking = report.chip, report.spiking is not None
+    area = _spiking_area(chip) if spiking else _npu_area(chip)
+    update: dict[str, object] = {
+        "area_mm2": sum(area.values()) / 1e6,
+        "area_by_part_mm2": {part: um2 / 1e6 for part, um2 in area.items()},
+    }
+    if report.cycles is not None:
+        prices = _spiking_prices(chip) if spiking else _npu_prices(chip)
+        parts = _microjoules(report.events, prices)
+        layers = [
+            layer.model_copy(update={"energy_uj": sum(_microjoules(layer.events, prices).values(), 0.0)})
+            for layer in report.layers
+        ]
+        update |= {"energy_uj": sum(parts.values(), 0.0), "energy_by_part_uj": parts, "layers": layers}
+    return report.model_copy(update=update)
+
+
+def _microjoules(events: Mapping[str, int], prices: Prices) -> dict[str, float]:
+    parts: dict[str, float] = defaultdict(float)
+    for event, count in events.items():
+        part, picojoules = prices[event]
+        parts[part] += count * picojoules / 1e6
+    return dict(parts)
+
+
+def _size_factor(chip: Chip, kib: float) -> float:
+    return (kib / REFERENCE_KIB) ** chip.energy.size_exponent
+
+
+def _npu_prices(chip: Chip) -> Prices:
+    cost, memory = chip.energy, chip.memory
+    row = "row_memories", cost.row_byte_pj * _size_factor(chip, memory.row_kib)
+    column = "column_memories", cost.column_byte_pj * _size_factor(chip, memory.column_kib)
+    accumulator = "accumulators", SUM_BYTES * cost.accumulator_byte_pj * _size_factor(chip, memory.accumulator_kib)
+    buffer = "buffer", memory.port_bytes * cost.buffer_byte_pj * _size_factor(chip, memory.buffer_kib)
+    return {
+        "macs": ("multiply_adds", cost.mac_pj),
+        "link_hops": ("links", cost.link_hop_pj),
+        "row_read_bytes": row,
+        "row_write_bytes": row,
+        "column_read_bytes": column,
+        "column_write_bytes": column,
+        "accumulator_reads": accumulator,
+        "accumulator_writes": accumulator,
+        "buffer_read_words": buffer,
+        "buffer_write_words": buffer,
+        "dram_read_bytes": ("dram", cost.dram_byte_pj),
+        "dram_write_bytes": ("dram", cost.dram_byte_pj),
+        "requantisations": ("vector_unit", cost.requantisation_pj),
+        "vector_operations": ("vector_unit", cost.vector_operation_pj),
+        "activation_linear": ("activation_unit", cost.activation_linear_pj),
+        "activation_exponential": ("activation_unit", cost.activation_exponential_pj),
+        "activation_fraction": ("activation_unit", cost.activation_fraction_pj),
+        "instructions": ("control", cost.instruction_pj),
+        "processor_cycles": ("powered_processors", cost.pe_cycle_pj * chip.npu.rows * chip.npu.cols),
+    }
+
+
+def _npu_area(chip: Chip) -> dict[str, float]:
+    cost, npu, memory = chip.area, chip.npu, chip.memory
+    rows, columns = npu.processors * npu.rows, npu.processors * npu.cols
+
+    def sram(kib: int) -> float:
+        return cost.memory_um2 + kib * cost.sram_kib_um2
+
+    return {
+        "arrays": rows * npu.cols * (cost.pe_um2 + npu.chains * cost.chain_um2),
+        "row_memories": rows * sram(memory.row_kib),
+        "column_memories": columns * sram(memory.column_kib),
+        "accumulators": columns * sram(memory.accumulator_kib),
+        "buffer": sram(memory.buffer_kib),
+        "ports": npu.processors * memory.port_bytes * cost.port_byte_um2 + memory.dram_bytes * cost.dram_byte_um2,
+        "vector_unit": columns * cost.column_um2,
+        "activation_unit": npu.processors * npu.activation_lanes * cost.activation_lane_um2,
+        "control": cost.control_um2 + sram(memory.program_kib),
+    }
+
+
+def _core_memories(chip: Chip) -> tuple[float, float]:
+    """Bytes of a synapse (weight and target) and of a neuron's state (voltage, current and input sum)."""
+    core = chip.spiking
+    return (core.weight_bits + (core.neurons_per_core - 1).bit_length()) / 8, 2 * core.state_bits / 8 + SUM_BYTES
+
+
+def _spiking_prices(chip: Chip) -> Prices:
+    cost, core = chip.energy, chip.spiking
+    synapse_bytes, neuron_bytes = _core_memories(chip)
+    synapse = synapse_bytes * cost.core_byte_pj * _size_factor(chip, synapse_bytes * core.synapses_per_core / 1024)
+    state_byte = cost.core_byte_pj * _size_factor(chip, neuron_bytes * core.neurons_per_core / 1024)
+    # State is read and written back.
+    return {
+        "synaptic_events": ("synapses", cost.synaptic_event_pj + synapse + 2 * SUM_BYTES * state_byte),
+        "neuron_updates": ("neurons", cost.neuron_update_pj + 2 * neuron_bytes * state_byte),
+        "local_packets": ("local_packets", cost.local_packet_pj),
+        "routed_packets": ("router", cost.routed_packet_pj),
+        "input_packets": ("router", cost.routed_packet_pj),
+        "core_cycles": ("powered_cores", cost.core_cycle_pj),
+    }
+
+
+def _spiking_area(chip: Chip) -> dict[str, float]:
+    cost, core = chip.area, chip.spiking
+    synapse_bytes, neuron_bytes = _core_memories(chip)
+    byte = cost.sram_kib_um2 / 1024
+    return {
+        "synapses": core.cores * (cost.memory_um2 + core.synapses_per_core * synapse_bytes * byte),
+        "neurons": core.cores * (cost.memory_um2 + core.neurons_per_core * neuron_bytes * byte),
+        "core_logic": core.cores * cost.core_um2,
+        "fifos": core.cores * 2 * core.fifo_depth * cost.fifo_packet_um2,
+        "router": core.cores * core.router_lanes * cost.router_crossing_um2,
+    }

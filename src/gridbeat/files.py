@@ -1,0 +1,44 @@
+"""Reading and writing users' files, with the failure put in words."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gridbeat.errors import GridbeatError, InputError
+
+MAX_TEXT_BYTES = 4 << 20
+
+
+def read_text(path: Path, error: type[GridbeatError]) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_TEXT_BYTES + 1)
+    except OSError as problem:
+        raise error(f"{path}: {problem.strerror}; check the path") from None
+    except UnicodeDecodeError:
+        raise error(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
+    if len(text) > MAX_TEXT_BYTES:
+        raise error(f"{path}: a text file may be at most {MAX_TEXT_BYTES >> 20} MiB; check the path, or split the file")
+    return text
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch file that takes the place of `path` only if the block succeeds. A bad path fails before the block."""
+    if path.is_dir():
+        raise InputError(f"{path}: this is a folder; name a file to write")
+    if path.exists() and not path.is_file():  # such as /dev/stdout
+        yield path
+        return
+    target = path.resolve()
+    scratch = target.with_name(f".{target.stem[:100]}.{os.getpid()}{target.suffix}")
+    try:
+        scratch.touch()
+    except OSError as problem:
+        raise InputError(f"{path}: cannot write it ({problem.strerror}); name a file in a writable folder") from None
+    try:
+        yield scratch
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
