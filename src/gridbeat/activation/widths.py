@@ -28,8 +28,8 @@ class Widths:
         self._settle("width", width, 4, 24)
         self._settle("fraction_bits", fraction_bits, 2, min(16, self.width - 2))
         self._settle("table_bits", self.fraction_bits + 3 if table_bits is None else table_bits, 2, 20)
-        default = max(self.fraction_bits + 6, self.table_bits)
-        self._settle("product_bits", default if product_bits is None else product_bits, self.table_bits, 24)
+        least = self.table_bits + 3  # with fewer, rounding can carry a product of the constants up to 2
+        self._settle("product_bits", least if product_bits is None else product_bits, least, 24)
 
     def _settle(self, name: str, value: int, low: int, high: int) -> None:
         if not isinstance(value, int) or not low <= value <= high:

@@ -1,0 +1,76 @@
+// The clock, reset and waveform file of a Verilator harness.
+#pragma once
+
+#include <cstdarg>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+
+#include "Vtop.h"
+#include "verilated.h"
+#if VM_TRACE
+#include "verilated_vcd_c.h"
+#endif
+
+[[noreturn]] inline void fail(const char* format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    std::vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    std::fputc('\n', stderr);
+    Verilated::runFlushCallbacks();  // the waveform up to a failure is the one worth keeping
+    std::exit(1);
+}
+
+class Bench {
+  public:
+    Vtop top;
+    uint64_t cycle = 0;
+
+    // An empty path writes no waveform.
+    explicit Bench(const std::string& vcd_path) {
+#if VM_TRACE
+        if (vcd_path.empty()) return;
+        Verilated::traceEverOn(true);
+        top.trace(&vcd, 99);
+        vcd.open(vcd_path.c_str());
+        if (!vcd.isOpen()) fail("%s: cannot write the waveform there", vcd_path.c_str());
+#endif
+    }
+
+    ~Bench() { top.final(); }
+
+    void reset() {
+        top.rst = 1;
+        tick();
+        tick();
+        top.rst = 0;
+    }
+
+    // Call after setting inputs, before reading outputs that depend on them.
+    void settle() {
+        top.clk = 0;
+        top.eval();
+    }
+
+    // The rising edge.
+    void tick() {
+        if (top.clk || cycle == 0) settle();
+        dump(2 * cycle);
+        top.clk = 1;
+        top.eval();
+        dump(2 * cycle + 1);
+        ++cycle;
+    }
+
+  private:
+#if VM_TRACE
+    VerilatedVcdC vcd;
+    void dump(uint64_t time) {
+        if (vcd.isOpen()) vcd.dump(time);
+    }
+#else
+    void dump(uint64_t) {}
+#endif
+};

@@ -1,0 +1,49 @@
+"""Running Verilog: compiled by Verilator around a C++ harness, or interpreted by Icarus."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from gridbeat.toolchain.cache import cached
+from gridbeat.toolchain.design import Design
+from gridbeat.toolchain.programs import find_program, run_tool
+
+BENCH_HEADER = Path(__file__).with_name("bench.h")
+VERILATOR_FLAGS = (
+    *("--cc", "--exe", "--prefix", "Vtop", "--Mdir", "build", "-O3"),
+    *("--x-assign", "fast", "--x-initial", "fast"),
+    *("-Wno-fatal", "-Wno-lint", "-Wno-style"),  # it takes Amaranth's sign extensions for mistakes
+    *("--output-split", "60000", "--output-split-cfuncs", "2000"),  # compilers are slow on long functions
+)
+MAKE_FLAGS = ("OPT_FAST=-O1", "OPT_SLOW=-O0", "OPT_GLOBAL=-O1")
+MOST_JOBS = 4
+
+
+def verilate(design: Design, harness: Path, *, trace: bool = False, defines: Mapping[str, int] | None = None) -> Path:
+    """An executable of the design and `harness`, which may include `bench.h` and the headers beside it."""
+    verilator, make = find_program("verilator"), find_program("make")
+    sources = [design.verilog(), harness, BENCH_HEADER, *sorted(harness.parent.glob("*.h"))]
+    flags = [*VERILATOR_FLAGS, "--top-module", design.top, *(["--trace"] if trace else [])]
+    for name, value in (defines or {}).items():
+        flags += ["-CFLAGS", f"-D{name}={value}"]
+
+    def build(scratch: Path) -> Path:
+        for source in sources:
+            shutil.copyfile(source, scratch / source.name)
+        run_tool([verilator, *flags, sources[0].name, harness.name], scratch)
+        jobs = min(os.cpu_count() or 1, MOST_JOBS)
+        run_tool([make, "-s", "-f", "Vtop.mk", f"-j{jobs}", *MAKE_FLAGS], scratch / "build")
+        return scratch / "build" / "Vtop"
+
+    return cached(design.top, [run_tool([verilator, "--version"]), flags, MAKE_FLAGS, *sources], build)
+
+
+def run_icarus(folder: Path, files: Sequence[str]) -> str:
+    """Compiles and runs a test bench in `folder`, and returns what it printed."""
+    compiler, runner = find_program("iverilog"), find_program("vvp")
+    with tempfile.TemporaryDirectory(prefix="gridbeat-") as scratch:
+        compiled = Path(scratch) / "bench.vvp"
+        run_tool([compiler, "-g2012", "-o", compiled, *files], folder)
+        return run_tool([runner, "-n", compiled], folder)
