@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from gridbeat.chip import Chip
 from gridbeat.chip.costs import REFERENCE_KIB
@@ -93,35 +94,63 @@ def _npu_area(chip: Chip) -> dict[str, float]:
     }
 
 
-def _core_memories(chip: Chip) -> tuple[float, float]:
-    """Bytes of a synapse (weight and target) and of a neuron's state (voltage, current and input sum)."""
+@dataclass(frozen=True)
+class _CoreBytes:
+    """The entries of a spiking core's tables."""
+
+    synapse: float
+    neuron: float
+    """Parameters and state."""
+    sums: float
+    """A neuron's input, for each step of delay."""
+    source: float
+    fanout: float = 3
+    address: float = 1.5 / 8
+    """Tells whether the core listens to a neuron or input."""
+
+
+def _core_bytes(chip: Chip) -> _CoreBytes:
     core = chip.spiking
-    return (core.weight_bits + (core.neurons_per_core - 1).bit_length()) / 8, 2 * core.state_bits / 8 + SUM_BYTES
+    return _CoreBytes(
+        synapse=(core.weight_bits + (core.neurons_per_core - 1).bit_length() + core.max_delay.bit_length()) / 8,
+        neuron=(6 * core.state_bits + 2 * core.decay_bits + 48) / 8,
+        sums=SUM_BYTES * (core.max_delay + 1),
+        source=2 * core.synapses_per_core.bit_length() / 8,
+    )
 
 
 def _spiking_prices(chip: Chip) -> Prices:
-    cost, core = chip.energy, chip.spiking
-    synapse_bytes, neuron_bytes = _core_memories(chip)
-    synapse = synapse_bytes * cost.core_byte_pj * _size_factor(chip, synapse_bytes * core.synapses_per_core / 1024)
-    state_byte = cost.core_byte_pj * _size_factor(chip, neuron_bytes * core.neurons_per_core / 1024)
-    # State is read and written back.
+    cost, core, size = chip.energy, chip.spiking, _core_bytes(chip)
+
+    def access(entry: float, entries: float) -> float:
+        return entry * cost.core_byte_pj * _size_factor(chip, entry * entries / 1024)
+
+    input_sum = 2 * access(SUM_BYTES, core.neurons_per_core * (core.max_delay + 1))  # read and written back
+    neuron = access(size.neuron, core.neurons_per_core) * (1 + 2 * core.state_bits / 8 / size.neuron)
+    look_ups = access(size.fanout, core.fanout_per_core) + access(size.source, core.sources_per_core)
+    synapse = access(size.synapse, core.synapses_per_core)
     return {
-        "synaptic_events": ("synapses", cost.synaptic_event_pj + synapse + 2 * SUM_BYTES * state_byte),
-        "neuron_updates": ("neurons", cost.neuron_update_pj + 2 * neuron_bytes * state_byte),
-        "local_packets": ("local_packets", cost.local_packet_pj),
-        "routed_packets": ("router", cost.routed_packet_pj),
-        "input_packets": ("router", cost.routed_packet_pj),
+        "synaptic_events": ("synapses", cost.synaptic_event_pj + synapse + input_sum),
+        "neuron_updates": ("neurons", cost.neuron_update_pj + neuron + input_sum),
+        "local_packets": ("local_packets", cost.local_packet_pj + look_ups),
+        "router_packets": ("routed_packets", cost.routed_packet_pj + look_ups),
         "core_cycles": ("powered_cores", cost.core_cycle_pj),
     }
 
 
 def _spiking_area(chip: Chip) -> dict[str, float]:
-    cost, core = chip.area, chip.spiking
-    synapse_bytes, neuron_bytes = _core_memories(chip)
-    byte = cost.sram_kib_um2 / 1024
+    cost, core, size = chip.area, chip.spiking, _core_bytes(chip)
+
+    def in_every_core(*memories: float) -> float:
+        return core.cores * sum(cost.memory_um2 + each / 1024 * cost.sram_kib_um2 for each in memories)
+
+    addresses = core.cores * core.neurons_per_core + core.inputs
     return {
-        "synapses": core.cores * (cost.memory_um2 + core.synapses_per_core * synapse_bytes * byte),
-        "neurons": core.cores * (cost.memory_um2 + core.neurons_per_core * neuron_bytes * byte),
+        "synapses": in_every_core(core.synapses_per_core * size.synapse),
+        "neurons": in_every_core(core.neurons_per_core * size.neuron, core.neurons_per_core * size.sums),
+        "routing_tables": in_every_core(
+            core.sources_per_core * size.source, core.fanout_per_core * size.fanout, addresses * size.address
+        ),
         "core_logic": core.cores * cost.core_um2,
         "fifos": core.cores * 2 * core.fifo_depth * cost.fifo_packet_um2,
         "router": core.cores * core.router_lanes * cost.router_crossing_um2,

@@ -95,7 +95,12 @@ class SpikingReport(BaseModel):
     synaptic_events: int = 0
     local_packets: int = 0
     routed_packets: int = 0
+    """From core to core."""
     input_packets: int = 0
+    output_packets: int = 0
+    neurons: int = 0
+    synapses: int = 0
+    levels: int = 0
     stall_cycles: int = 0
     cores_used: int = 0
     cores: list[CoreReport] = []

@@ -28,7 +28,7 @@ class Energy(Section):
     column_byte_pj: float = _memory("a column memory")
     accumulator_byte_pj: float = _memory("an accumulator memory")
     buffer_byte_pj: float = _memory("the shared buffer")
-    core_byte_pj: float = _memory("a spiking core's synapse or neuron memory")
+    core_byte_pj: float = _memory("a spiking core's memories")
     size_exponent: float = _cost(
         0.475, "a byte's cost grows as its memory's size to this power", f"fitted to {QUOTED}: 100 pJ from 1 MB", 2
     )
@@ -42,8 +42,8 @@ class Energy(Section):
     pe_cycle_pj: float = _cost(0.05, "a PE's clock and leakage, for each cycle that its processor is powered")
     synaptic_event_pj: float = _cost(0.1, "a weight added to a neuron's input, less memory", f"{QUOTED}: int32 add")
     neuron_update_pj: float = _cost(2.5, "a neuron's decay and threshold test, less memory")
-    local_packet_pj: float = _cost(2.0, "a packet that stays in its core")
-    routed_packet_pj: float = _cost(20.0, "a packet through both FIFOs and the router")
+    local_packet_pj: float = _cost(2.0, "a packet that stays in its core, less memory")
+    routed_packet_pj: float = _cost(20.0, "a packet through both FIFOs and the router, less memory")
     core_cycle_pj: float = _cost(1.0, "a spiking core's clock and leakage, for each cycle that it is powered")
 
 
