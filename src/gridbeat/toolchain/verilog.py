@@ -4,16 +4,34 @@ import re
 from typing import Any
 
 from amaranth.back import rtlil, verilog
+from amaranth.hdl import Fragment, MemoryInstance, Value
+from amaranth.hdl._ir import PortDirection
+from amaranth.lib.wiring import In, Out
 
-ZERO_CONTENTS = re.compile(
-    r"^ *cell \$meminit_v2 \S+\n(?: *(?:parameter|connect \\(?:ADDR|EN)) .*\n| *connect \\DATA \d+'0+\n)+ *end\n", re.M
+DIRECTIONS = {In: PortDirection.Input, Out: PortDirection.Output}
+EMPTY_CONTENTS = re.compile(
+    r"^ *cell \$meminit_v2 \S+\n(?: *(?:parameter|connect \\(?:ADDR|EN)) .*\n| *connect \\DATA \{ *\}\n)+ *end\n", re.M
 )
 UNFILLED_MEMORY = re.compile(r"^  reg \[\d+:0\] (\S+ ?) \[(\d+):0\];\n(?!  initial)", re.M)
 
 
 def convert(component: Any, top: str) -> str:
-    text = ZERO_CONTENTS.sub("", rtlil.convert(component, name=top, emit_src=False))
+    fragment = Fragment.get(component, None)
+    _drop_zero_contents(fragment)
+    ports = {
+        "__".join(map(str, path)): (Value.cast(value), DIRECTIONS[member.flow])
+        for path, member, value in component.signature.flatten(component)
+    }
+    text = EMPTY_CONTENTS.sub("", rtlil.convert(fragment, name=top, ports=ports, emit_src=False))
     return UNFILLED_MEMORY.sub(_cleared, verilog._convert_rtlil_text(text, strip_internal_attrs=True))
+
+
+def _drop_zero_contents(fragment: Any) -> None:
+    """Amaranth 0.5 spells out every bit of a memory, which takes a minute for 4 MiB, and has no option not to."""
+    if isinstance(fragment, MemoryInstance) and not any(fragment._data._init._raw):
+        fragment._data._init._raw = []
+    for child, _name, _location in fragment.subfragments:
+        _drop_zero_contents(child)
 
 
 def _cleared(declaration: re.Match[str]) -> str:
