@@ -92,7 +92,7 @@ def test_a_verilator_build_is_cached_and_writes_waveforms(verilator, tmp_path):
         int main(int, char** argv) {
             Bench bench(argv[1]);
             bench.top.address = ADDRESS;
-            bench.tick();
+            bench.reset();
             bench.tick();
             std::printf("%d", bench.top.count);
         }""")

@@ -41,11 +41,12 @@ class Bench {
 
     ~Bench() { top.final(); }
 
+    // Call before anything else.
     void reset() {
         top.rst = 1;
         tick();
-        tick();
         top.rst = 0;
+        tick();  // the design sees the reset a cycle late
     }
 
     // Call after setting inputs, before reading outputs that depend on them.

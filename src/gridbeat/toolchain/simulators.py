@@ -1,6 +1,7 @@
 """Running Verilog: compiled by Verilator around a C++ harness, or interpreted by Icarus."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -25,19 +26,34 @@ def verilate(design: Design, harness: Path, *, trace: bool = False, defines: Map
     """An executable of the design and `harness`, which may include `bench.h` and the headers beside it."""
     verilator, make = find_program("verilator"), find_program("make")
     sources = [design.verilog(), harness, BENCH_HEADER, *sorted(harness.parent.glob("*.h"))]
-    flags = [*VERILATOR_FLAGS, "--top-module", design.top, *(["--trace"] if trace else [])]
+    flags = [*VERILATOR_FLAGS, "--top-module", "bench", *(["--trace"] if trace else [])]
     for name, value in (defines or {}).items():
         flags += ["-CFLAGS", f"-D{name}={value}"]
 
     def build(scratch: Path) -> Path:
         for source in sources:
             shutil.copyfile(source, scratch / source.name)
-        run_tool([verilator, *flags, sources[0].name, harness.name], scratch)
+        (scratch / "bench.v").write_text(_bench_module(design.top, sources[0].read_text()))
+        run_tool([verilator, *flags, "bench.v", sources[0].name, harness.name], scratch)
         jobs = min(os.cpu_count() or 1, MOST_JOBS)
         run_tool([make, "-s", "-f", "Vtop.mk", f"-j{jobs}", *MAKE_FLAGS], scratch / "build")
         return scratch / "build" / "Vtop"
 
     return cached(design.top, [run_tool([verilator, "--version"]), flags, MAKE_FLAGS, *sources], build)
+
+
+def _bench_module(top: str, verilog: str) -> str:
+    """The design behind a reset register.
+
+    Verilator works out all logic that an input reaches on both clock edges, and the reset reaches nearly all of it.
+    """
+    body = verilog.partition(f"module {top}(")[2].partition("endmodule")[0]
+    ports = re.findall(r"^  ((?:input|output) .*?(\w+));$", body, re.M)
+    connections = ", ".join(f".{name}({'late_rst' if name == 'rst' else name})" for _, name in ports)
+    return (
+        f"module bench({', '.join(declaration for declaration, _ in ports)});\n"
+        f"  reg late_rst = 1;\n  always @(posedge clk) late_rst <= rst;\n  {top} {top}({connections});\nendmodule\n"
+    )
 
 
 def run_icarus(folder: Path, files: Sequence[str]) -> str:
