@@ -1,0 +1,170 @@
+"""The control processor: it runs instructions one at a time, in the program's order, on every share."""
+
+import hashlib
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from gridbeat.npu import isa
+from gridbeat.npu.graph import Array
+from gridbeat.npu.sim import dma
+from gridbeat.npu.sim.chain import chain
+from gridbeat.npu.sim.decoding import Fields, decoder
+from gridbeat.npu.sim.dense import multiply
+from gridbeat.npu.sim.filling import fill, gather
+from gridbeat.npu.sim.kernel import Fault, inlined, njit, wrapped
+from gridbeat.npu.sim.state import Sizes, State
+from gridbeat.npu.sim.storing import store_sums
+from gridbeat.npu.sim.tables import Tables
+from gridbeat.npu.sim.vector_unit import pool, softmax, vector
+
+OPCODE_MASK = (1 << isa.layout(isa.Wait)[0].bits) - 1
+UPDATE_FIELDS = len(fields(isa.Update))
+
+WAIT, as_wait = isa.Wait.opcode, decoder(isa.Wait)
+ASSIGN, as_assign = isa.Assign.opcode, decoder(isa.Assign)
+STEP, as_step = isa.Step.opcode, decoder(isa.Step)
+REPEAT, as_repeat = isa.Repeat.opcode, decoder(isa.Repeat)
+FETCH, as_fetch = isa.Fetch.opcode, decoder(isa.Fetch)
+LOAD, as_load = isa.Load.opcode, decoder(isa.Load)
+SAVE, as_save = isa.Save.opcode, decoder(isa.Save)
+FILL, as_fill = isa.Fill.opcode, decoder(isa.Fill)
+GATHER, as_gather = isa.Gather.opcode, decoder(isa.Gather)
+STORE, as_store = isa.Store.opcode, decoder(isa.Store)
+MULTIPLY, as_multiply = isa.Multiply.opcode, decoder(isa.Multiply)
+CHAIN, as_chain = isa.Chain.opcode, decoder(isa.Chain)
+POOL, as_pool = isa.Pool.opcode, decoder(isa.Pool)
+VECTOR, as_vector = isa.Vector.opcode, decoder(isa.Vector)
+SOFTMAX, as_softmax = isa.Softmax.opcode, decoder(isa.Softmax)
+
+
+@inlined
+def _assign(i: Fields, shares: Array) -> None:
+    if i.processor >= len(shares):
+        raise Fault("names a processor that the chip does not have")
+    share = shares[i.processor]
+    share.rows, share.tiles, share.x, share.y = i.rows, i.tiles, i.x, i.y
+    share.source_0, share.source_1, share.source_2 = i.source_0, i.source_1, i.source_2
+    share.target, share.channel = i.target, i.channel
+
+
+@inlined
+def _step(i: Fields, control: Any, registers: Array, loops: Array) -> None:
+    if i.updates > isa.UPDATES_PER_STEP:
+        raise Fault("has too many updates")
+    for update in range(i.updates):
+        at = len(i) - (isa.UPDATES_PER_STEP - update) * UPDATE_FIELDS
+        target, source, amount, limit, on_carry = i[at], i[at + 1], i[at + 2], i[at + 3], i[at + 4]
+        if on_carry > control.carry:
+            continue
+        value = wrapped(registers[source] + amount)
+        if limit:
+            control.carry = value >= limit
+            value -= control.carry * limit
+        registers[target] = value if target else 0
+    if i.closes:
+        if control.depth == 0:
+            raise Fault("closes no repeat")
+        loop = control.depth - 1
+        loops[loop, 1] -= 1
+        if loops[loop, 1]:
+            control.next = loops[loop, 0]
+        else:
+            control.depth = loop
+
+
+@inlined
+def _repeat(i: Fields, control: Any, loops: Array) -> None:
+    if control.depth == len(loops):
+        raise Fault("nests repeats too deeply")
+    loops[control.depth, 0], loops[control.depth, 1] = control.next, i.count
+    control.depth += 1
+
+
+def _digest_of_sources() -> str:
+    package = Path(__file__).parents[2]
+    patterns = (
+        "npu/sim/*.py",
+        "npu/isa/*.py",
+        "npu/geometry.py",
+        "npu/graph.py",
+        "activation/widths.py",
+        "fixedpoint.py",
+    )
+    paths = sorted(path for pattern in patterns for path in package.glob(pattern))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
+
+def _compiled(digest: str) -> Any:
+    """Numba's cache notices changes to this file and to a closure's values, but not to the code that it calls."""
+
+    @njit(cache=True, nogil=True, _nrt=False, error_model="numpy", no_cfunc_wrapper=True)
+    def execute(g: Sizes, state: State, tables: Tables, journal: Array) -> bool:
+        """Runs until the program halts, which gives True, or with a journal until a store or a save is over."""
+        _ = digest
+        control, registers, buffer = state.control[0], state.registers, state.buffer
+        if control.executed == 0:
+            dma.fetch(0, isa.BOOT_INSTRUCTIONS, state.dram, state.program, state.fetched)
+        while True:
+            control.current = control.next
+            control.next += 1
+            control.executed += 1
+            place = control.current & g.program_entries - 1
+            if state.fetched[place] != control.current:
+                raise Fault("is not in the program memory")
+            code = state.program[place]
+            opcode = code[0] & OPCODE_MASK
+            if opcode == WAIT:
+                if as_wait(code, registers).halt:
+                    return True
+            elif opcode == ASSIGN:
+                _assign(as_assign(code, registers), state.shares)
+            elif opcode == STEP:
+                _step(as_step(code, registers), control, registers, state.loops)
+            elif opcode == REPEAT:
+                _repeat(as_repeat(code, registers), control, state.loops)
+            elif opcode == FETCH:
+                fetch = as_fetch(code, registers)
+                dma.fetch(fetch.first, fetch.count, state.dram, state.program, state.fetched)
+            elif opcode == LOAD:
+                dma.load(as_load(code, registers), g, state.dram, buffer)
+            elif opcode == SAVE:
+                dma.save(as_save(code, registers), g, state.dram, buffer, journal)
+            elif opcode > SOFTMAX:
+                raise Fault("has no such opcode")
+            else:
+                for processor in range(g.processors):
+                    share = state.shares[processor]
+                    rows_left = wrapped(share.rows - registers[isa.ROWS_DONE])
+                    tiles_left = wrapped(share.tiles - registers[isa.TILES_DONE])
+                    if min(rows_left, tiles_left) <= 0:
+                        continue
+                    rows, columns = state.rows[processor], state.columns[processor]
+                    sums, parameters = state.accumulators[processor], state.parameters[processor]
+                    if opcode == FILL:
+                        filling = as_fill(code, registers)
+                        fill(filling, g, share, buffer, parameters if filling.parameters else columns)
+                    elif opcode == GATHER:
+                        gather(as_gather(code, registers), g, share, rows_left, buffer, rows)
+                    elif opcode == STORE:
+                        storing = as_store(code, registers)
+                        store_sums(storing, g, share, rows_left, tiles_left, sums, parameters, buffer, journal)
+                    elif opcode == MULTIPLY:
+                        dense = as_multiply(code, registers)
+                        multiply(dense, g, rows_left, tiles_left, rows, columns, sums, state.operands)
+                    elif opcode == CHAIN:
+                        strips = as_chain(code, registers)
+                        chain(strips, g, share, rows_left, tiles_left, columns, sums, state.stream, state.tap_places)
+                    elif opcode == POOL:
+                        pool(as_pool(code, registers), g, share, rows_left, tiles_left, columns, sums)
+                    elif opcode == VECTOR:
+                        vector(as_vector(code, registers), g, rows_left, tiles_left, columns, sums, tables)
+                    else:
+                        softmax(as_softmax(code, registers), g, share, rows_left, columns, sums, tables.numerators)
+            if (len(journal) > 1) & ((opcode == STORE) | (opcode == SAVE)):
+                return False
+
+    return execute
+
+
+execute = _compiled(_digest_of_sources())

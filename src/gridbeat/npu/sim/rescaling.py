@@ -1,0 +1,26 @@
+"""`fixedpoint.rescale` on lanes. Each rounding is one addition, chosen by the product's sign, and one shift."""
+
+from gridbeat.fixedpoint import Rounding
+from gridbeat.npu.sim.kernel import inlined
+from gridbeat.npu.sim.lanes import Values, as64, minimum, where
+
+ONCE, TWICE = int(Rounding.ONCE), int(Rounding.TWICE)
+
+Factor = tuple[Values, Values, Values, Values]
+"""Multiplier, shift, and what to add to a product that is not negative and to one that is."""
+
+
+@inlined
+def factor_of(multiplier: Values, shift: Values, rounding: int) -> Factor:
+    up_bits = minimum(shift, 63 if rounding == ONCE else 31 if rounding == TWICE else 0)
+    up_unit = 1 << up_bits
+    rounds_away = up_bits < shift
+    nudge = (up_unit >> 1) + where(rounds_away, 1 << shift >> 1, 0)
+    return multiplier, shift, nudge, nudge - where(rounds_away, up_unit, 0)
+
+
+@inlined
+def rescale(values: Values, factor: Factor) -> Values:
+    multiplier, shift, nudge, negative_nudge = factor
+    product = as64(values) * as64(multiplier)
+    return (product + where(product < 0, negative_nudge, nudge)) >> shift

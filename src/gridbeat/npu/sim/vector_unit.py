@@ -1,0 +1,124 @@
+"""The vector unit: pooling, elementwise terms and softmax."""
+
+from gridbeat.npu.graph import TERM_SHIFT, Array, Merge
+from gridbeat.npu.sim.decoding import Fields
+from gridbeat.npu.sim.kernel import Fault, fits, inlined, kernel
+from gridbeat.npu.sim.lanes import LANES, Values, as32, as64, first_lane, load, look_up, maximum, minimum, store
+from gridbeat.npu.sim.rescaling import TWICE, factor_of, rescale
+from gridbeat.npu.sim.state import Share, Sizes
+from gridbeat.npu.sim.tables import HIGHEST_CODE, LOWEST_CODE, UNIT, Tables
+
+ADD, SUBTRACT, MAXIMUM = int(Merge.ADD), int(Merge.SUBTRACT), int(Merge.MAXIMUM)
+UNUSED_FACTOR_BITS = 32 - 18
+NO_MAXIMUM = -256
+ONE = 1 << UNIT.fraction_bits
+NUMERATOR_MASK = (2 << UNIT.numerator_bits) - 1
+TOTAL_MASK = (1 << UNIT.total_bits) - 1
+
+
+@kernel
+def pool(i: Fields, g: Sizes, share: Share, rows_left: int, tiles_left: int, columns: Array, sums: Array) -> None:
+    if not fits(i.accumulator, i.groups * i.rows * i.columns, g.accumulator_entries):
+        raise Fault("writes outside the accumulators")
+    for group in range(min(i.groups, tiles_left)):
+        for row in range(min(i.rows, rows_left)):
+            for output in range(i.columns):
+                entry = i.accumulator + (group * i.rows + row) * i.columns + output
+                for column in range(0, g.cols, LANES):
+                    to = entry * g.padded_cols + column
+                    result = as32(NO_MAXIMUM if i.maximum else 0)
+                    for kernel_row in range(i.kernel_rows):
+                        if not fits(i.y + share.y + row * i.stride_y + kernel_row * i.dilation_y, 1, i.height):
+                            continue
+                        start = i.source + group + row * i.row_stride + kernel_row * i.kernel_row_stride
+                        for tap in range(i.kernel_columns):
+                            offset = output * i.stride_x + tap * i.dilation_x
+                            if fits(i.x + offset, 1, i.width):
+                                byte = start + offset * g.tiles_per_slot
+                                if not fits(byte, 1, g.column_bytes):
+                                    raise Fault("reads outside the column memories")
+                                value = as32(load(columns, byte * g.cols + column)) - i.zero_point
+                                result = maximum(result, value) if i.maximum else result + value
+                    if i.keep > 0:
+                        result = maximum(result, load(sums, to)) if i.maximum else result + load(sums, to)
+                    store(sums, to, result)
+
+
+@inlined
+def _merged(merge: int, value: Values, term: Values) -> Values:
+    if merge == ADD:
+        return value + term
+    if merge == SUBTRACT:
+        return value - term
+    if merge == MAXIMUM:
+        return maximum(value, term)
+    return (value << UNUSED_FACTOR_BITS >> UNUSED_FACTOR_BITS) * (term << UNUSED_FACTOR_BITS >> UNUSED_FACTOR_BITS)
+
+
+@inlined
+def _function_line(i: Fields, settings: Array) -> int:
+    if (i.low < LOWEST_CODE) | (i.high > HIGHEST_CODE) | (i.low > i.high):
+        raise Fault("has a clamp that does not keep the activation unit's input inside its width")
+    for line in range(len(settings)):
+        if (settings[line, 0] == i.mode) & (settings[line, 1] == i.alpha):
+            return line
+    raise Fault("has a mode that is not elementwise")
+
+
+@kernel
+def vector(i: Fields, g: Sizes, rows_left: int, tiles_left: int, columns: Array, sums: Array, tables: Tables) -> None:
+    groups, rows = min(i.groups, tiles_left), min(i.rows, rows_left)
+    if not fits(i.source, groups + (rows - 1) * i.row_stride + (i.columns - 1) * i.column_stride, g.column_bytes):
+        raise Fault("reads outside the column memories")
+    if not fits(i.accumulator, i.groups * i.rows * i.columns, g.accumulator_entries):
+        raise Fault("writes outside the accumulators")
+    if i.shift < 31:
+        raise Fault("has a shift under 31")
+    function = tables.functions[_function_line(i, tables.settings) if i.activate else 0]
+    factor = factor_of(as32(i.multiplier), as64(i.shift), TWICE)
+    for group in range(groups):
+        for column in range(0, g.cols, LANES):
+            for row in range(rows):
+                at = (i.source + group + row * i.row_stride) * g.cols + column
+                to = (i.accumulator + (group * i.rows + row) * i.columns) * g.padded_cols + column
+                for _ in range(i.columns):
+                    scaled = rescale(as32(load(columns, at)) - i.zero_point << TERM_SHIFT, factor)
+                    term = minimum(maximum(as32(scaled) + i.offset, i.low), i.high)
+                    if i.activate:
+                        term = as32(look_up(function, term - LOWEST_CODE))
+                    store(sums, to, _merged(i.merge, load(sums, to), term) if i.keep > 0 else term)
+                    at, to = at + i.column_stride * g.cols, to + g.padded_cols
+
+
+@kernel
+def softmax(i: Fields, g: Sizes, share: Share, rows_left: int, columns: Array, sums: Array, numerators: Array) -> None:
+    tiles = (i.channels - 1) // g.cols + 1
+    if (i.exponentiate | i.divide != 0) & (not fits(i.accumulator, tiles * i.rows, g.accumulator_entries)):
+        raise Fault("writes outside the accumulators")
+    if (i.exponentiate != 0) & (i.shift < 31):
+        raise Fault("has a shift under 31")
+    factor = factor_of(as32(i.multiplier), as64(i.shift), TWICE)
+    for row in range(min(i.rows, rows_left)):
+        if i.keep <= 0:
+            share.maximum, share.total = -128, 0
+        for chosen_pass in range(3):
+            if not (i.find_maximum, i.exponentiate, i.divide)[chosen_pass]:
+                continue
+            for channel in range(i.channels):
+                tile, column = channel // g.cols, channel % g.cols
+                to = (i.accumulator + tile * i.rows + row) * g.padded_cols + column
+                if chosen_pass == 2:
+                    doubled = (sums[to] & NUMERATOR_MASK) * 2 * ONE // share.total if share.total else 2 * ONE
+                    sums[to] = min((doubled + 1) >> 1, ONE)
+                    continue
+                plane, group = tile // g.tiles_per_slot, tile % g.tiles_per_slot
+                byte = i.source + plane * i.plane_stride + row * g.tiles_per_slot + group
+                if not fits(byte, 1, g.column_bytes):
+                    raise Fault("reads outside the column memories")
+                value = columns[byte * g.cols + column]
+                if chosen_pass == 0:
+                    share.maximum = max(share.maximum, value)
+                    continue
+                code = first_lane(rescale(as32(value - share.maximum << TERM_SHIFT), factor))
+                sums[to] = numerators[min(max(-code, 0), -LOWEST_CODE)]
+                share.total = share.total + i.add_up * sums[to] & TOTAL_MASK

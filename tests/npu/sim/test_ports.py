@@ -1,0 +1,143 @@
+"""Transfers, fills, gathers and stores, against their definitions written out byte by byte."""
+
+import itertools
+
+import numpy as np
+import pytest
+from support.assembly import DATA_BYTE, GEOMETRIES, Bench, geometry, share
+
+from gridbeat.fixedpoint import Rounding, rescale
+from gridbeat.npu import isa
+from gridbeat.npu.isa import Operand
+
+on_each_geometry = pytest.mark.parametrize("g", GEOMETRIES.values(), ids=GEOMETRIES)
+
+
+def transfer(g):
+    shape = {"length": 3, "beats": g.beats(3, aligned=False), "runs": 4, "run_stride": -5, "blocks": 2}
+    return {"dram": Operand(DATA_BYTE // g.word_bytes + 21), "buffer": Operand(6), "block_stride": 30, **shape}
+
+
+@on_each_geometry
+def test_load_packs_strided_runs(g):
+    bench = Bench(g, isa.Load(**transfer(g)))
+    words = [21 + 30 * block - 5 * run + word for block in range(2) for run in range(4) for word in range(3)]
+    expected = bench.buffer.copy()
+    expected[6:30] = bench.dram[DATA_BYTE:].reshape(-1, g.word_bytes)[words]
+    np.testing.assert_array_equal(bench.run().buffer, expected)
+
+
+@on_each_geometry
+@pytest.mark.parametrize("left", [(9, 9, 9), (2, 3, 1), (-1, 3, 1)])
+def test_save_writes_only_what_is_left(g, left):
+    names = "length_left", "runs_left", "blocks_left"
+    bench = Bench(g, isa.Save(**transfer(g), **dict(zip(names, map(Operand, left), strict=True))))
+    expected = bench.dram[DATA_BYTE:].reshape(-1, g.word_bytes).copy()
+    for number, (block, run, word) in enumerate(itertools.product(range(2), range(4), range(3))):
+        if word < left[0] and run < left[1] and block < left[2]:
+            expected[21 + 30 * block - 5 * run + word] = bench.buffer[6 + number]
+    np.testing.assert_array_equal(bench.run().dram[DATA_BYTE:], expected.ravel())
+
+
+@on_each_geometry
+@pytest.mark.parametrize("slots_apart", [1, 0, -3])
+def test_fill_gives_each_column_its_byte_of_each_tile(g, slots_apart):
+    step = slots_apart * g.slot_words
+    fill = isa.Fill(source=Operand(100), share=2, runs=2, run_stride=-7, length=5, step=step, target=Operand(3))
+    bench = Bench(g, share(source_1=999, source_2=11), fill)
+    expected = bench.columns[0].reshape(g.column_entries, -1).copy()
+    expected[3:13] = [bench.slot(111 - 7 * run + slot * step) for run in range(2) for slot in range(5)]
+    np.testing.assert_array_equal(bench.run().columns[0].ravel(), expected.ravel())
+
+
+@on_each_geometry
+def test_gather_puts_a_padded_window_in_each_row_that_is_left(g):
+    # A 9 x 7 image with one pixel of padding; 2 x 3 windows, 2 apart, with taps 2 apart; 3 outputs a line.
+    words = g.slot_words
+    image = {"width": 7, "height": 9, "y": Operand(-1), "left": Operand(-1), "zero_point": -5}
+    window = {"kernel_rows": 2, "taps": 3, "stride_x": 2, "stride_y": 2, "dilation_x": 2, "dilation_y": 2}
+    walk = {"kernel_row_stride": 14 * words, "x_limit": 6, "wrap_words": 8 * words, "wrap_gap": 10, "span": 80}
+    planes = {"source": Operand(50 - 8 * words), "planes": 2, "plane_stride": 400, "target": Operand(1)}
+    bench = Bench(g, share(rows=13, x=6, source_0=6 * words), isa.Gather(rows=15, **image, **window, **walk, **planes))
+    expected = bench.rows[0].copy()
+    for row in range(13):
+        for entry, (plane, kernel_row, tap) in enumerate(itertools.product(range(2), range(2), range(3))):
+            y, x = 2 * (1 + row // 3 + kernel_row) - 1, 2 * (row % 3 + tap) - 1
+            inside = 0 <= y < 9 and 0 <= x < 7
+            expected[row, 1 + entry] = bench.slot(50 + 400 * plane + (7 * y + x) * words) if inside else -5
+    np.testing.assert_array_equal(bench.run().rows[0], expected)
+
+
+def stored(i, g, bench, assign):
+    buffer = bench.buffer.ravel().copy()
+    for p, group, r, index in itertools.product(range(i.planes), range(i.groups), range(i.rows), range(i.inner)):
+        tile = p * i.groups + group
+        if tile >= assign.tiles or r >= assign.rows:
+            continue
+        entry = i.accumulator.offset + (tile * i.rows + r if i.spread else (tile * i.rows + r) * i.inner + index)
+        bias, multiplier, shift = i.bias, i.multiplier, i.shift
+        if i.per_channel:
+            setting = bench.settings[0, i.parameter.offset + tile].T
+            (bias, multiplier), shift = setting[:, :8].copy().view("<i4").T, setting[:, 8]
+        values = rescale(bench.sums[0, entry] + np.int32(bias), multiplier, shift, Rounding(i.rounding))
+        slot = i.target.offset + assign.target + p * i.plane_stride + r * i.row_stride + index * i.inner_stride
+        for j, value in enumerate(np.clip(values + i.zero_point, i.low, i.high)):
+            c = j + group * g.cols + assign.channel + i.channel_shift - i.spread * index * i.channel_high
+            if i.channel_low <= c < i.channel_high:
+                buffer[slot * g.word_bytes + c + i.transpose * r] = value
+    return buffer
+
+
+@on_each_geometry
+@pytest.mark.parametrize("form", ["whole", "shifted", "spread", "transposed"])
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_store_writes_only_the_chosen_bytes(g, form, per_channel):
+    fields = {"planes": 2, "plane_stride": 300, "rows": 4, "row_stride": -20, "inner": 3, "inner_stride": 6}
+    fields |= {"accumulator": Operand(5), "target": Operand(90), "per_channel": per_channel, "parameter": Operand(2)}
+    fields |= {"bias": -300, "multiplier": 1 << 30, "shift": 54, "zero_point": 9, "low": -100, "high": 110}
+    fields |= {
+        "whole": {"groups": g.tiles_per_slot, "channel_shift": -1, "channel_high": g.slot_channels},
+        "shifted": {"groups": g.tiles_per_slot, "channel_shift": -4, "channel_low": 1, "channel_high": g.cols + 1 >> 1},
+        "spread": {"spread": True, "channel_shift": -1, "channel_high": 2},
+        "transposed": {"transpose": True, "row_stride": 0, "channel_shift": -3, "channel_high": 1},
+    }[form]
+    store, assign = isa.Store(**fields), share(rows=3, tiles=max(g.tiles_per_slot + 1, 2), target=7, channel=1)
+    bench = Bench(g, assign, store)
+    bench.settings[0, :, 8] = np.random.default_rng(0).integers(52, 58, bench.settings[0, :, 8].shape)
+    expected = stored(store, g, bench, assign)
+    assert (expected != bench.buffer.ravel()).any()
+    np.testing.assert_array_equal(bench.run().buffer.ravel(), expected)
+
+
+@pytest.mark.parametrize("rounding", Rounding)
+def test_requantisers_round_as_the_definition_does_at_every_shift(rounding):
+    g, random = geometry(), np.random.default_rng(3)
+    settings = isa.Fill(length=64 * g.parameter_slots, step=1, parameters=True)
+    shape = {"planes": 63, "plane_stride": 8, "rows": 8, "row_stride": 1, "channel_high": 16}
+    store = isa.Store(target=Operand(1000), per_channel=True, rounding=rounding, **shape)
+    bench = Bench(g, share(), settings, store)
+    # Powers of two give exact halves, and the sums are sized so that most results are inside 8 bits.
+    shift = np.arange(63)[:, None] + np.zeros(16, int)
+    size = np.clip(shift - random.integers(0, 4, (63, 16)), 0, 30)
+    multiplier = random.choice([-1, 1], (63, 16)) * ((1 << size) + (np.arange(16) % 2) * random.integers(0, 1 << size))
+    steps = random.integers(-60, 60, (63, 8, 16)) << np.maximum(shift - size - 1, 0)[:, None]
+    sums = np.clip(steps + random.integers(-1, 2, steps.shape), -(1 << 31), (1 << 31) - 1)
+    words = np.stack([0 * shift, multiplier, shift], axis=-1).astype("<i4")
+    bench.buffer[: 63 * 9] = words.view(np.int8)[:, :, :9].transpose(0, 2, 1).reshape(-1, 16)
+    bench.sums[0, : 63 * 8] = sums.reshape(-1, 16)
+    expected = np.clip(rescale(sums, multiplier[:, None], shift[:, None], rounding), -128, 127)
+    np.testing.assert_array_equal(bench.run().buffer[1000 : 1000 + 63 * 8], expected.reshape(-1, 16))
+
+
+def test_writes_lists_what_each_store_and_save_wrote():
+    store = isa.Store(target=Operand(3, 3), rows=2, row_stride=2, channel_low=1, channel_high=3, multiplier=1, shift=24)
+    again = isa.Step(updates=(isa.Update(3, 3, 10),), closes=True)
+    left = {"length_left": Operand(1), "runs_left": Operand(1), "blocks_left": Operand(1)}
+    save = isa.Save(dram=Operand(DATA_BYTE // 16), buffer=Operand(3), length=2, beats=2, **left)
+    bench = Bench(geometry(), share(), isa.Repeat(count=2), store, again, save)
+    first, second, saved = bench.simulator.writes({})
+    assert [written[:3] for written in (first, second, saved)] == [(4, 4, "buffer"), (4, 6, "buffer"), (6, 8, "dram")]
+    assert first.addresses.tolist() == [49, 50, 81, 82] == (second.addresses - 160).tolist()
+    assert first.values.tolist() == rescale(bench.sums[0, :2, 1:3], 1, 24, Rounding.ONCE).ravel().tolist()
+    assert saved.addresses.tolist() == list(range(DATA_BYTE, DATA_BYTE + 16))
+    assert saved.values.tolist() == bench.buffer[3].tolist()

@@ -1,0 +1,68 @@
+"""Hand-written programs, and views of the simulator's memories by the instruction set's own addresses."""
+
+import numpy as np
+
+from gridbeat.chip import load_chip
+from gridbeat.npu import isa
+from gridbeat.npu.binary import Binary, Region
+from gridbeat.npu.geometry import geometry_of, round_up
+from gridbeat.npu.sim import Simulator
+
+DRAM_BYTES = 1 << 16
+DATA_BYTE = 1 << 14
+"""DRAM from here on is free of instructions."""
+
+
+def geometry(processors=1, rows=16, cols=16, port_bytes=16, dram_bytes=16):
+    settings = {"npu.processors": processors, "npu.rows": rows, "npu.cols": cols}
+    settings |= {"memory.port_bytes": port_bytes, "memory.dram_bytes": dram_bytes, "memory.buffer_kib": 64}
+    return geometry_of(load_chip("tiny", settings))
+
+
+GEOMETRIES = {
+    "one tile a word": geometry(),
+    "four tiles a word": geometry(rows=19, cols=7, port_bytes=32, dram_bytes=8),
+    "five words a tile": geometry(rows=17, cols=37, port_bytes=8, dram_bytes=32),
+}
+
+
+def share(processor=0, rows=1 << 20, tiles=1 << 20, **fields):
+    return isa.Assign(processor=processor, rows=rows, tiles=tiles, **fields)
+
+
+def raw_binary(g, instructions, dram_bytes=DRAM_BYTES):
+    code = np.frombuffer(isa.encode(instructions), np.uint8)
+    program = Region("program", 0, code.size // g.word_bytes, lambda: code)
+    return Binary(g, tuple(instructions), (0,) * len(instructions), ("only",), (program,), {}, {}, dram_bytes)
+
+
+def assemble(g, *body):
+    """The body starts at instruction 2."""
+    fetch = isa.Fetch(first=2, count=round_up(len(body) + 1, 2))
+    halt = isa.Wait(waits=isa.Waits(0, 0, 0, 0), halt=True)
+    return raw_binary(g, [fetch, isa.Wait(waits=isa.Waits(dma=0)), *body, halt])
+
+
+class Bench:
+    """A simulator whose memories hold noise. Its views are live, and have the processor as their first axis."""
+
+    def __init__(self, g, *body):
+        self.simulator = Simulator(assemble(g, *body), scramble=1)
+        state = self.simulator.state
+        self.dram = state.dram
+        self.dram[DATA_BYTE:] = np.random.default_rng(2).integers(-128, 128, DRAM_BYTES - DATA_BYTE)
+        self.buffer = state.buffer.reshape(-1, g.word_bytes)
+        rows = state.rows.reshape(g.processors, g.rows, -1)[:, :, : g.row_entries * g.slot_channels]
+        self.rows = rows.reshape(g.processors, g.rows, g.row_entries, g.slot_channels)
+        self.columns = state.columns.reshape(g.processors, g.column_bytes, g.cols)
+        self.settings = state.parameters.reshape(g.processors, -1, g.parameter_slots * g.tiles_per_slot, g.cols)
+        self.sums = state.accumulators.reshape(g.processors, g.accumulator_entries, -1)[:, :, : g.cols]
+        self.registers = state.registers
+        self._g = g
+
+    def slot(self, address):
+        return self.buffer[address : address + self._g.slot_words].reshape(-1)[: self._g.slot_channels]
+
+    def run(self):
+        self.simulator.run({})
+        return self
