@@ -1,0 +1,6 @@
+"""From the integer graph to a program for one chip."""
+
+from gridbeat.npu.compiler.options import Options
+from gridbeat.npu.compiler.segment import Compiled, compile_segment
+
+__all__ = ["Compiled", "Options", "compile_segment"]

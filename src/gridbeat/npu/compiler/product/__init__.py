@@ -1,0 +1,1 @@
+"""Convolutions and matrix products on the arrays in dense mode."""

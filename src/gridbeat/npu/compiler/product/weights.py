@@ -1,0 +1,47 @@
+"""Kernel data in the order in which the column memories take it."""
+
+from itertools import product
+
+import numpy as np
+
+from gridbeat.npu.compiler.job import as_slots
+from gridbeat.npu.compiler.product.plan import Plan, outer_counts
+from gridbeat.npu.compiler.product.shape import Shape
+from gridbeat.npu.geometry import Geometry, ceil_div
+from gridbeat.npu.graph import Array
+
+
+def by_column(rows: Array, shape: Shape, plan: Plan, geometry: Geometry) -> Array:
+    """(filter, ...) to (filter group, round, tile, column, ...): column j holds filters j, j + cols, and so on."""
+    set_rounds, filter_rounds = outer_counts(shape, plan.filter_groups, plan.tiles, geometry)
+    count = set_rounds * filter_rounds * plan.filter_groups * plan.tiles * geometry.cols
+    padded = np.zeros((count, *rows.shape[1:]), np.int8)
+    padded[: len(rows)] = rows
+    # A processor keeps its set for all of that set's filters; with one set, neighbours take neighbouring tiles.
+    outer, inner = (set_rounds, filter_rounds) if shape.sets > 1 else (filter_rounds, 1)
+    grouped = padded.reshape(outer, plan.filter_groups, inner, -1).swapaxes(0, 1)
+    return grouped.reshape(plan.filter_groups, -1, plan.tiles, geometry.cols, *rows.shape[1:])
+
+
+def weight_slots(kernel: Array, shape: Shape, plan: Plan, geometry: Geometry) -> Array:
+    """From (filter, kernel row, tap, channel), for each filter group and round: each chunk's tiles."""
+    g, chunk = geometry, plan.chunk
+    columns = by_column(kernel, shape, plan, g)
+    lead = columns.shape[:4]
+    starts = product(
+        range(0, shape.channels, chunk.planes * g.slot_channels),
+        range(0, shape.window.kernel[0], chunk.kernel_rows),
+        range(0, shape.window.kernel[1], chunk.taps),
+    )
+    chunks = []
+    for channel, row, tap in starts:
+        part = columns[..., row : row + chunk.kernel_rows, tap : tap + chunk.taps, channel:]
+        part = part[..., : chunk.planes * g.slot_channels]
+        planes = [
+            part[..., start : start + g.slot_channels].reshape(*lead, -1)
+            for start in range(0, part.shape[-1], g.slot_channels)
+        ]
+        products = sum(plane.shape[-1] for plane in planes)
+        filler = np.zeros((*lead, ceil_div(products, g.tiles_per_slot) * g.tiles_per_slot - products), np.int8)
+        chunks.append(as_slots(np.concatenate([*planes, filler], axis=-1), g).reshape(*lead[:2], -1))
+    return np.concatenate(chunks, axis=-1).reshape(-1)

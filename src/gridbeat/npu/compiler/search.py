@@ -1,0 +1,23 @@
+"""Candidates for cutting a loop."""
+
+from collections.abc import Iterator
+
+from gridbeat.npu.geometry import ceil_div
+
+
+def balanced(total: int, most: int) -> int:
+    """The smallest piece that covers `total` in as few pieces as `most` does."""
+    return ceil_div(total, ceil_div(total, most))
+
+
+def halvings(size: int) -> Iterator[int]:
+    while size > 1:
+        yield size
+        size = ceil_div(size, 2)
+    yield 1
+
+
+def splits(processors: int, first: int, second: int) -> list[tuple[int, int]]:
+    """Grids of processors over two loops, without any processor that would not shorten its loop."""
+    grids = {(processors // across, across) for across in {processors // down for down in range(1, processors + 1)}}
+    return sorted({(balanced(first, down), balanced(second, across)) for down, across in grids})
