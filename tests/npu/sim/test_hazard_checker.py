@@ -1,0 +1,95 @@
+"""The hazard checker must find each kind of hazard, and pass races on data that nothing uses."""
+
+from dataclasses import replace
+
+import pytest
+from support.assembly import assemble, geometry, raw_binary, share
+from support.hazards import find_hazards
+
+from gridbeat.npu import isa
+from gridbeat.npu.binary import Placed
+from gridbeat.npu.isa import Operand, Waits
+from gridbeat.npu.layout import Layout
+
+G = geometry(processors=2)
+OUTPUT = 2000
+ALL_LEFT = dict.fromkeys(["length_left", "runs_left", "blocks_left"], Operand(1))
+
+LOAD = isa.Load(dram=Operand(1500))
+FILL = isa.Fill(waits=Waits(dma=0))
+VECTOR = isa.Vector(waits=Waits(fill=0))
+STORE = isa.Store(target=Operand(1), channel_high=16, waits=Waits(compute=0))
+SAVE = isa.Save(dram=Operand(OUTPUT), buffer=Operand(1), waits=Waits(store=0), **ALL_LEFT)
+GATHER = isa.Gather(x_limit=1, width=1, height=1, waits=Waits(dma=0))
+MULTIPLY = isa.Multiply(waits=Waits(fill=0))
+SETTINGS = isa.Fill(length=9, parameters=True, waits=Waits(dma=0))
+
+
+def hasty(instruction, **fields):
+    return replace(instruction, waits=Waits(), **fields)
+
+
+def hazards(*body, channels=16):
+    binary = assemble(G, share(rows=1), *body)
+    found = find_hazards(replace(binary, outputs={"y": Placed(OUTPUT, Layout(G, (1, 1, 1, channels)))}))
+    return {finding.rpartition(": ")[0] for finding in found}
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ([LOAD, hasty(FILL), VECTOR, STORE, SAVE], "buffer: read after write"),
+        ([LOAD, FILL, VECTOR, STORE, hasty(SAVE)], "buffer: read after write"),
+        ([LOAD, FILL, LOAD, VECTOR, STORE, SAVE], "buffer: write after read"),
+        ([LOAD, FILL, hasty(LOAD, buffer=Operand(1)), VECTOR, STORE, SAVE], "buffer: write after write"),
+        ([LOAD, FILL, hasty(VECTOR), STORE, SAVE], "column memory: read after write"),
+        ([LOAD, FILL, VECTOR, FILL, STORE, SAVE], "column memory: write after read"),
+        ([LOAD, FILL, GATHER, replace(MULTIPLY, waits=Waits(fill=1)), STORE, SAVE], "row memory: read after write"),
+        ([LOAD, FILL, GATHER, MULTIPLY, GATHER, STORE, SAVE], "row memory: write after read"),
+        ([LOAD, FILL, VECTOR, SETTINGS, replace(STORE, per_channel=True), SAVE], "settings: read after write"),
+        (
+            [LOAD, SETTINGS, FILL, VECTOR, replace(STORE, per_channel=True), SETTINGS, SAVE],
+            "settings: write after read",
+        ),
+        ([LOAD, FILL, VECTOR, hasty(STORE), SAVE], "accumulators: read after write"),
+        ([LOAD, FILL, VECTOR, STORE, VECTOR, SAVE], "accumulators: write after read"),
+        ([LOAD, FILL, VECTOR, STORE, hasty(VECTOR, accumulator=Operand(1)), SAVE], "accumulators: a bank is shared"),
+        ([LOAD, replace(FILL, source=Operand(-1)), VECTOR, STORE, SAVE], "buffer: data from outside it is used"),
+        ([share(1), LOAD, FILL, VECTOR, STORE, SAVE], "buffer: two processors write one byte"),
+        (
+            [LOAD, FILL, replace(VECTOR, rows=2), replace(STORE, accumulator=Operand(1)), SAVE],
+            "accumulators: a result past the share's rows or tiles is used",
+        ),
+        ([replace(SAVE, dram=Operand(0))], "DRAM: program is overwritten"),
+        ([isa.Fetch(first=G.program_entries + 4), isa.Wait()], "program memory: missing, or overwritten early"),
+    ],
+)
+def test_each_kind_of_hazard_is_found(body, expected):
+    assert expected in hazards(*body)
+
+
+def test_waits_order_instructions_through_other_engines():
+    assert not hazards(LOAD, FILL, VECTOR, replace(LOAD, waits=Waits(compute=0)), STORE, SAVE)
+
+
+def test_a_wait_instruction_holds_up_every_engine():
+    assert not hazards(LOAD, isa.Wait(waits=Waits(dma=0)), hasty(FILL), VECTOR, STORE, SAVE)
+
+
+def test_another_bank_is_free_during_a_store():
+    assert not hazards(LOAD, FILL, VECTOR, STORE, hasty(VECTOR, accumulator=Operand(G.accumulator_entries // 4)), SAVE)
+
+
+def test_a_race_counts_only_in_channels_that_reach_an_output():
+    upper_half = hasty(STORE, target=Operand(0), channel_low=8, accumulator=Operand(G.accumulator_entries - 1))
+    body = LOAD, FILL, upper_half, VECTOR, STORE, SAVE
+    assert not hazards(*body, channels=8)
+    assert hazards(*body, channels=9) == {"buffer: write after read"}
+
+
+def test_a_fetch_must_be_waited_for_and_so_must_the_last_instructions():
+    found = find_hazards(raw_binary(G, [isa.Fetch(first=2), isa.Wait(), isa.Wait(halt=True)]))
+    assert found == [
+        "program memory: read after write: Fetch 0 (only) then Wait 2 (only)",
+        "the program halts early: Fetch 0 (only) then Wait 2 (only)",
+    ]

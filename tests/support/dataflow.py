@@ -1,0 +1,187 @@
+"""For each instruction, the cells that it writes, and those that it reads for the writes that matter.
+
+The instructions are visited last to first. `memory.write(cells)` says which of those cells are read later on the way
+to an output, and `memory.read(cells)` adds the cells that they were made from. A cell is a byte or an accumulator.
+"""
+
+import numpy as np
+
+from gridbeat.npu import isa
+
+
+def grid(start, *loops):
+    """Addresses of nested (count, stride) loops, outermost first."""
+    addresses = np.asarray(start)
+    for count, stride in loops:
+        addresses = addresses[..., None] + np.arange(count) * stride
+    return addresses
+
+
+def inside(places, size):
+    return (places >= 0) & (places < size)
+
+
+def _transfer_cells(i, g):
+    run = i.length * g.word_bytes
+    dram = grid(i.dram * g.word_bytes, (i.blocks, i.block_stride * g.word_bytes), (i.runs, i.run_stride * g.word_bytes))
+    return grid(dram, (run, 1)), grid(i.buffer * g.word_bytes, (i.blocks, i.runs * run), (i.runs, run), (run, 1))
+
+
+def load(i, g, dram, buffer):
+    sources, targets = _transfer_cells(i, g)
+    dram.read(sources[buffer.write(targets)])
+
+
+def save(i, g, dram, buffer):
+    left = tuple(slice(max(count, 0)) for count in (i.blocks_left, i.runs_left, i.length_left * g.word_bytes))
+    targets, sources = _transfer_cells(i, g)
+    buffer.read(sources[left][dram.write(targets[left])])
+
+
+def fill(i, g, processor, m):
+    share = processor.share
+    slots = grid(i.source + (share.source_0, share.source_1, share.source_2)[i.share], (i.runs, i.run_stride))
+    sources = grid(grid(slots, (i.length, i.step)) * g.word_bytes, (g.slot_channels, 1)).ravel()
+    memory, first = (m.settings, i.target * g.parameter_slots) if i.parameters else (m.columns, i.target)
+    m.buffer.read(sources[memory.write(first * g.slot_channels + np.arange(sources.size))])
+
+
+def _row_cells(g, rows, first, entries):
+    return grid(first * g.slot_channels, (rows, g.row_entries * g.slot_channels), (entries * g.slot_channels, 1))
+
+
+def gather(i, g, processor, m):
+    share, pixels = processor.share, []
+    address, x, y = i.source + share.source_0, i.x + share.x, i.y + share.y
+    for _ in range(min(i.rows, processor.rows)):
+        if x >= i.x_limit:
+            address, x, y = address + i.wrap_words, x - i.x_limit, y + i.stride_y
+        pixels.append((address, x, y))
+        address, x = address + i.stride_x * g.slot_words, x + i.stride_x
+    address, x, y = np.array(pixels).T
+    window = (i.kernel_rows, i.kernel_row_stride), (i.taps, i.dilation_x * g.slot_words)
+    sources = grid(grid(address, (i.planes, i.plane_stride), *window) * g.word_bytes, (g.slot_channels, 1))
+    real_rows = inside(grid(y, (i.kernel_rows, i.dilation_y)), i.height)[:, None, :, None, None]
+    real_taps = inside(grid(x + i.left, (i.taps, i.dilation_x)), i.width)[:, None, None, :, None]
+    needed = m.rows.write(_row_cells(g, len(pixels), i.target, i.planes * i.kernel_rows * i.taps))
+    m.buffer.read(sources[needed.reshape(sources.shape) & real_rows & real_taps])
+
+
+def _columns(g, places):
+    """Every column's cell at some bytes or entries."""
+    return grid(places * g.cols, (g.cols, 1))
+
+
+def store(i, g, processor, m):
+    tiles, rows = min(i.planes * i.groups, processor.tiles), min(i.rows, processor.rows)
+    tile, r, index, column = np.ogrid[:tiles, :rows, : i.inner, : g.cols]
+    entry = i.accumulator + (tile * i.rows + r if i.spread else (tile * i.rows + r) * i.inner + index)
+    slot = i.target + processor.share.target + tile // i.groups * i.plane_stride + r * i.row_stride
+    channel = column + tile % i.groups * g.cols + processor.share.channel + i.channel_shift
+    channel = channel - i.spread * index * i.channel_high
+    targets = (slot + index * i.inner_stride) * g.word_bytes + channel + i.transpose * r
+    written = np.broadcast_to((i.channel_low <= channel) & (channel < i.channel_high), targets.shape)
+    needed = written.copy()
+    needed[written] = m.buffer.write(targets[written])
+    m.sums.read(np.broadcast_to(entry * g.cols + column, needed.shape)[needed])
+    if i.per_channel:
+        size = g.parameter_slots * g.tiles_per_slot
+        m.settings.read(
+            grid(_columns(g, grid(i.parameter * size, (tiles, size)))[needed.any(axis=(1, 2))], (9, g.cols))
+        )
+
+
+def _results(i, g, processor, m, entries, tiles, rows):
+    """Writes `entries`, whose tiles and rows are given, and says which cells of them matter."""
+    cells = _columns(g, entries)
+    needed = m.sums.write(cells)
+    if needed[np.broadcast_to((tiles >= processor.tiles) | (rows >= processor.rows), entries.shape)].any():
+        m.sums.complain("a result past the share's rows or tiles is used")
+    if i.keep > 0:
+        m.sums.read(cells[needed])
+    return needed
+
+
+def multiply(i, g, processor, m):
+    entries = grid(i.accumulator, (i.tiles, i.rows), (i.rows, 1))
+    needed = _results(i, g, processor, m, entries, *np.ogrid[: i.tiles, : i.rows])
+    operands = _row_cells(g, i.rows, i.row, i.planes * i.taps)[needed.any(axis=(0, 2))]
+    by_plane = operands.reshape(-1, i.planes, i.taps, g.slot_channels)
+    m.rows.read(by_plane[:, :-1])
+    m.rows.read(by_plane[:, -1, :, : i.last_channels])
+    products = ((i.planes - 1) * g.slot_channels + i.last_channels) * i.taps
+    first = _columns(g, grid(i.column, (i.tiles, i.tile_stride)))[needed.any(axis=1)]
+    m.columns.read(grid(first, (products, i.column_step * g.cols)))
+
+
+def _all_results(i, g, processor, m):
+    group, r, c = np.ogrid[: i.groups, : i.rows, : i.columns]
+    entries = i.accumulator + (group * i.rows + r) * i.columns + c
+    return group, r, c, _results(i, g, processor, m, entries, group, r)
+
+
+def _read_windows(i, g, m, needed, first, x, y, row_stride, dilation_y=1, dilation_x=1):
+    """Each needed result has its window at byte `first` and pixel (`x`, `y`)."""
+    cells = _columns(g, first)[needed]
+    x, y = (np.broadcast_to(place[..., None], needed.shape)[needed] for place in (x, y))
+    taps = grid(cells, (i.kernel_rows, row_stride * g.cols), (i.kernel_columns, dilation_x * g.slot_channels))
+    real_rows = inside(grid(y, (i.kernel_rows, dilation_y)), i.height)
+    real_columns = inside(grid(x, (i.kernel_columns, dilation_x)), i.width)
+    m.columns.read(taps[real_rows[:, :, None] & real_columns[:, None, :]])
+
+
+def chain_outputs(i):
+    """The (twin, row, strip, place in the strip) of each sum that is an output."""
+    down = (i.strip_rows - i.kernel_rows) // i.stride_y + 1
+    across = (i.strip_width - i.kernel_columns) // i.stride_x + 1
+    twin, r, strip, place = np.ogrid[: 1 + i.interleaved, :down, : i.strips, :across]
+    in_rows = r + twin * i.twin_rows < i.rows
+    return np.nonzero(in_rows & (strip * i.strip_outputs + place + twin * i.twin_columns < i.columns))
+
+
+def chain(i, g, processor, m):
+    twin, r, strip, place = chain_outputs(i)
+    group = np.arange(i.groups)[:, None]
+    entries = i.accumulator + (group * i.rows + r) * i.columns + strip * i.strip_outputs + place
+    entries += twin * i.twin_accumulator
+    if len(np.unique(entries)) < entries.size:
+        m.sums.complain("an output comes twice")
+    needed = _results(i, g, processor, m, entries, group, r + twin * i.twin_rows)
+    across, down = strip * i.strip_inputs + place * i.stride_x, r * i.stride_y
+    first = i.source + group + down * i.pitch + across * g.tiles_per_slot + twin * i.twin_source
+    x, y = i.x + across + twin * i.twin_x, i.y + processor.share.y + down + twin * i.twin_y
+    _read_windows(i, g, m, needed, first, x, y, i.pitch)
+    m.columns.read(grid(_columns(g, grid(i.weights, (i.groups, i.length)))[needed.any(axis=1)], (i.length, g.cols)))
+
+
+def pool(i, g, processor, m):
+    group, r, c, needed = _all_results(i, g, processor, m)
+    first = i.source + group + r * i.row_stride + c * i.stride_x * g.tiles_per_slot
+    x, y = i.x + c * i.stride_x, i.y + processor.share.y + r * i.stride_y
+    _read_windows(i, g, m, needed, first, x, y, i.kernel_row_stride, i.dilation_y, i.dilation_x)
+
+
+def vector(i, g, processor, m):
+    group, r, c, needed = _all_results(i, g, processor, m)
+    m.columns.read(_columns(g, i.source + group + r * i.row_stride + c * i.column_stride)[needed])
+
+
+def softmax(i, g, processor, m):
+    """Every value that it reads is taken to matter, since it reaches the others through the maximum and the sum."""
+    r, channel = np.ogrid[: min(i.rows, processor.rows), : i.channels]
+    tile, column = np.divmod(channel, g.cols)
+    cells = (i.accumulator + tile * i.rows + r) * g.cols + column
+    if i.divide:
+        m.sums.read(cells[m.sums.write(cells)])
+    if i.exponentiate:
+        m.sums.write(cells)
+    if i.find_maximum or i.exponentiate:
+        plane, group = np.divmod(tile, g.tiles_per_slot)
+        m.columns.read((i.source + plane * i.plane_stride + r * g.tiles_per_slot + group) * g.cols + column)
+
+
+TRANSFERS = {isa.Load: load, isa.Save: save}
+ON_PROCESSORS = {
+    **{isa.Fill: fill, isa.Gather: gather, isa.Store: store},
+    **{isa.Multiply: multiply, isa.Chain: chain, isa.Pool: pool, isa.Vector: vector, isa.Softmax: softmax},
+}
