@@ -1,0 +1,1 @@
+"""The neuromorphic chip: spiking cores joined by a global router."""

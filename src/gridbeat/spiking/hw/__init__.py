@@ -1,0 +1,1 @@
+"""The spiking chip in Amaranth. `top.SpikingChip` is the whole of it."""

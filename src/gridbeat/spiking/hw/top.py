@@ -1,0 +1,72 @@
+"""The whole chip."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from gridbeat.chip.spiking import Spiking
+from gridbeat.spiking.formats import DATA_BITS, WORD_BITS, Formats
+from gridbeat.spiking.hw.core import Core
+from gridbeat.spiking.hw.host import HostPort
+from gridbeat.spiking.hw.parts import any_of
+from gridbeat.spiking.hw.router import Router
+
+
+class SpikingChip(wiring.Component):
+    """`load_*` writes a word of a unit's table in a cycle, between samples. `in_*` is a stream of `Command`s and
+    `out_*` a stream of `Reply`s; an item moves in a cycle in which valid and ready are both high. `probe` has a
+    `PROBE` word for each core and then the host port, and may be left open.
+    """
+
+    def __init__(self, chip: Spiking) -> None:
+        self.formats = Formats(chip)
+        super().__init__(
+            {
+                "load_valid": In(1),
+                "load_unit": In(16),
+                "load_table": In(4),
+                "load_index": In(32),
+                "load_word": In(WORD_BITS),
+                "in_valid": In(1),
+                "in_ready": Out(1),
+                "in_kind": In(2),
+                "in_data": In(DATA_BITS),
+                "out_valid": Out(1),
+                "out_ready": In(1),
+                "out_kind": Out(2),
+                "out_data": Out(DATA_BITS),
+                "probe": Out(WORD_BITS * (chip.cores + 1)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.router = router = Router(self.formats)
+        m.submodules.host = host = HostPort(self.formats)
+        cores = [Core(self.formats) for _ in range(self.formats.chip.cores)]
+        for number, core in enumerate(cores):
+            m.submodules[f"core{number}"] = core
+            m.d.comb += [core.number.eq(number), core.control.eq(host.control)]
+        for number, unit in enumerate([*cores, host]):
+            wiring.connect(m, unit.link, router.links[number])
+            m.d.comb += [
+                unit.load.valid.eq(self.load_valid & (self.load_unit == number)),
+                unit.load.table.eq(self.load_table),
+                unit.load.index.eq(self.load_index),
+                unit.load.word.eq(self.load_word),
+                self.probe[number * WORD_BITS : (number + 1) * WORD_BITS].eq(unit.probe),
+            ]
+        m.d.comb += [
+            router.restart.eq(host.control.clear),
+            host.quiet.eq(router.empty & Cat(core.idle for core in cores).all()),
+            host.voltage.eq(any_of(Mux(host.peeked == n, core.voltage, 0) for n, core in enumerate(cores))),
+            host.commands.valid.eq(self.in_valid),
+            host.commands.payload.eq(Cat(self.in_kind, self.in_data)),
+            self.in_ready.eq(host.commands.ready),
+            self.out_valid.eq(host.replies.valid),
+            Cat(self.out_kind, self.out_data).eq(host.replies.payload),
+            host.replies.ready.eq(self.out_ready),
+        ]
+        return m

@@ -1,0 +1,22 @@
+"""The spiking chip as Verilog."""
+
+from pathlib import Path
+from typing import Any
+
+from gridbeat.chip import Chip
+from gridbeat.toolchain import Design
+
+TOP = "gridbeat_spiking"
+
+
+def design(chip: Chip) -> Design:
+    def build() -> Any:
+        from gridbeat.spiking.hw.top import SpikingChip
+
+        return SpikingChip(chip.spiking)
+
+    return Design(top=TOP, build=build, parameters=chip.spiking, sources=("spiking/hw", "spiking/formats.py"))
+
+
+def write_rtl(chip: Chip, out: Path) -> list[Path]:
+    return [design(chip).write(out)]

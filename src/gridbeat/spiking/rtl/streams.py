@@ -1,0 +1,47 @@
+"""What a host sends to the chip: table writes, then commands."""
+
+import numpy as np
+
+from gridbeat.spiking.formats import Command, Table
+from gridbeat.spiking.network import Array
+from gridbeat.spiking.stimulus import Stimulus
+from gridbeat.spiking.tables import Tables
+
+LOAD = np.dtype([("unit", np.uint16), ("table", np.uint16), ("index", np.uint32), ("word", np.uint64)])
+COMMAND = np.dtype([("kind", np.uint32), ("data", np.uint32)])
+
+
+def loads_of(tables: Tables) -> Array:
+    unused = {Table.LEVELS: np.zeros_like(tables.cores[0][Table.LEVELS])}
+    units = [*tables.cores, *[unused] * (tables.formats.chip.cores - len(tables.cores)), tables.host]
+    parts = []
+    for unit, images in enumerate(units):
+        for table, words in images.items():
+            part = np.empty(len(words), LOAD)
+            part["unit"], part["table"], part["index"], part["word"] = unit, table, np.arange(len(words)), words
+            parts.append(part)
+    return np.concatenate(parts)
+
+
+def commands_of(tables: Tables, stimulus: Stimulus) -> Array:
+    """One sample. The host keeps back the events of inputs that have no synapse."""
+    inputs = stimulus.addresses - tables.neuron_count
+    heard = tables.host_fields(Table.RUNS)["count"][inputs] > 0
+    steps = stimulus.event_steps[heard]
+    commands = np.zeros(1 + len(steps) + stimulus.steps, COMMAND)
+    commands["kind"] = Command.STEP
+    commands["kind"][0] = Command.START
+    at = 1 + np.arange(len(steps)) + steps
+    commands["kind"][at], commands["data"][at] = Command.SPIKE, inputs[heard]
+    return commands
+
+
+def patience(tables: Tables, stimulus: Stimulus) -> int:
+    """More cycles than any step can take, even if nothing on the chip overlapped. A longer step is a hang."""
+    words = sum(len(image) for images in (*tables.cores, tables.host) for image in images.values())
+    longest_run = max(
+        int(tables.core_fields(n, Table.SOURCES)["count"].max(initial=0)) for n in range(len(tables.cores))
+    )
+    inputs = int(np.diff(stimulus.starts).max()) * len(tables.cores) * (longest_run + 8)
+    clearing = max(map(len, tables.addresses)) * 2 * (tables.formats.chip.max_delay + 1)
+    return 1000 + 16 * words + inputs + clearing
