@@ -83,7 +83,8 @@ def store(i, g, processor, m):
     written = np.broadcast_to((i.channel_low <= channel) & (channel < i.channel_high), targets.shape)
     needed = written.copy()
     needed[written] = m.buffer.write(targets[written])
-    m.sums.read(np.broadcast_to(entry * g.cols + column, needed.shape)[needed])
+    if i.per_channel or i.multiplier:
+        m.sums.read(np.broadcast_to(entry * g.cols + column, needed.shape)[needed])
     if i.per_channel:
         size = g.parameter_slots * g.tiles_per_slot
         m.settings.read(
