@@ -1,1 +1,23 @@
-"""A workbench for AI chips."""
+"""A workbench for AI chips: a model's real outputs, exact cycles, energy, and Verilog that does the same."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from gridbeat.errors import GridbeatError
+
+if TYPE_CHECKING:
+    from gridbeat.api import compile, estimate, load_chip, load_model
+    from gridbeat.sweeps import sweep
+
+__all__ = ["GridbeatError", "compile", "estimate", "load_chip", "load_model", "sweep"]
+
+
+def __getattr__(name: str) -> object:
+    """Imports on first use, so that `gridbeat --help` starts at once."""
+    if name not in __all__:
+        raise AttributeError(f"module 'gridbeat' has no attribute {name!r}")
+    return getattr(import_module("gridbeat.sweeps" if name == "sweep" else "gridbeat.api"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -26,7 +26,7 @@ def match_inputs(x: Any, signatures: Sequence[Signature]) -> dict[str, Array]:
     What needs converting comes back as a `Stream`, so use only `len`, `shape`, `dtype` and the first axis of a value.
     """
     named = by_input_name(x, signatures)
-    matched = {each.name: _typed(_shaped(named[each.name], each), each) for each in signatures}
+    matched = {each.name: _typed(shaped(named[each.name], each), each) for each in signatures}
     if len({len(samples) for samples in matched.values()}) > 1:
         counts = ", ".join(f"{name!r} has {len(samples)}" for name, samples in matched.items())
         raise InputError(f"the inputs differ in their number of samples ({counts}); give each the same number")
@@ -85,7 +85,8 @@ def _rearrangement(given: Shape, wanted: Shape) -> Callable[[Array], Array] | No
     return None
 
 
-def _shaped(array: Any, signature: Signature) -> Any:
+def shaped(array: Any, signature: Signature) -> Any:
+    """The array with samples first and the rest of its axes as the model has them."""
     wanted = tuple(signature.shape)
     if array.ndim and _fits(array.shape[1:], wanted):
         return array

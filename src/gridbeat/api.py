@@ -1,0 +1,119 @@
+"""The Python interface. It tells the kinds of model and chip file apart, and imports only what each needs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gridbeat import chip as chips
+from gridbeat.chip import Chip
+from gridbeat.errors import InputError
+from gridbeat.npu.scalesim.config import Config, load_config
+from gridbeat.options import IMPORTING, MAPPING, OPTIONS, Kind, checked, kind_of
+
+if TYPE_CHECKING:
+    from gridbeat.npu.importers.model import Model
+    from gridbeat.npu.program import NpuProgram
+    from gridbeat.report import Report
+    from gridbeat.spiking.program import SpikingProgram
+
+PathLike = str | os.PathLike[str]
+ChipLike = PathLike | Chip | Config
+
+
+def load_chip(source: PathLike | Chip = "edge", overrides: Mapping[str, object] | None = None) -> Chip:
+    """A preset, a TOML file, a SCALE-Sim `.cfg` or another chip, with `overrides` such as `{"npu.rows": 32}`."""
+    return configured(source, overrides).chip
+
+
+def configured(source: ChipLike, overrides: Mapping[str, object] | None = None) -> Config:
+    """The chip, with what a SCALE-Sim config says besides."""
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".cfg":
+        source = load_config(Path(source))
+    if isinstance(source, Config):
+        return replace(source, chip=chips.load_chip(source.chip, overrides))
+    return Config(chips.load_chip(source, overrides))
+
+
+def load_model(path: PathLike, **options: Any) -> Model:
+    """Imports a model for the NPU once, to be compiled for many chips.
+
+    Options: `batch`, `shape`, `strict`, `calibration_method`.
+    """
+    path = Path(path)
+    kind = kind_of(path)
+    if kind is Kind.SPIKING:
+        raise InputError(f"{path}: a spiking network needs no importing; give its path to `compile`")
+    given = checked(options, [name for name in OPTIONS[kind] if name in IMPORTING], f"importing {path}")
+    if kind is Kind.TOPOLOGY:
+        from gridbeat.npu.scalesim.topology import load_topology
+
+        return load_topology(path, **given)
+    from gridbeat.npu import importers
+
+    if not isinstance(given.get("shape", {}), Mapping):
+        given["shape"] = {"": tuple(given["shape"])}
+    return importers.load_model(path, **given)
+
+
+def compile(model: PathLike | Model, chip: ChipLike = "edge", **options: Any) -> NpuProgram | SpikingProgram:
+    """A program for the chip, from a model's file, a model from `load_model`, or a `nir.NIRGraph`.
+
+    Options are named like the flags. For the NPU: `calibration`, `allocation`, `depthwise`, `baseline`, `layers`,
+    and those of `load_model`. For a spiking network: `dt`, `reset`, `record`, `placement`.
+    """
+    if not _is_spiking(model):
+        return compile_for_npu(model, chip, **options)
+    from gridbeat.spiking.program import SpikingProgram
+
+    given = checked(options, OPTIONS[Kind.SPIKING], Kind.SPIKING.value)
+    if isinstance(given.get("record"), str):
+        given["record"] = (given["record"],)
+    config = configured(chip)
+    if config.dataflow:
+        raise InputError("a SCALE-Sim config describes no spiking chip; give --chip a preset or a TOML file")
+    source: Any = Path(model) if isinstance(model, str | os.PathLike) else model
+    return SpikingProgram(source, config.chip, **given)
+
+
+def compile_for_npu(model: PathLike | Model, chip: ChipLike, **options: Any) -> NpuProgram:
+    from gridbeat.npu.program import NpuProgram
+
+    config = configured(chip)
+    if isinstance(model, str | os.PathLike):
+        kind = kind_of(Path(model))
+        given = checked(options, OPTIONS[kind], f"{model}, which is {kind.value}")
+        model = load_model(model, **{name: given.pop(name) for name in IMPORTING if name in given})
+    else:
+        given = checked(options, (*MAPPING, "calibration"), "a model that is already imported for the NPU")
+    if "calibration" in given and not model.needs_calibration:
+        raise InputError(f"--calibration does not apply to {model.name}, which is quantised already; leave it out")
+    return NpuProgram(model, config.chip, **{"baseline": config.dataflow, **given})
+
+
+def estimate(model: PathLike | Model, chip: ChipLike = "edge", **options: Any) -> Report:
+    """Cycles and energy of one NPU inference, from shapes alone. Options are those of `compile`."""
+    require_npu(model)
+    config = configured(chip)
+    return annotated(compile_for_npu(model, config, **options).estimate(), notes=config.notes)
+
+
+def require_npu(model: PathLike | Model) -> None:
+    if _is_spiking(model):
+        name = model if isinstance(model, str | os.PathLike) else "the graph"
+        raise InputError(f"{name}: a spiking network's cycles depend on its input; use `run` with --input")
+
+
+def annotated(report: Report, notes: tuple[str, ...] = (), warnings: tuple[str, ...] = ()) -> Report:
+    return report.model_copy(update={"notes": [*report.notes, *notes], "warnings": [*report.warnings, *warnings]})
+
+
+def _is_spiking(model: object) -> bool:
+    if isinstance(model, str | os.PathLike):
+        return kind_of(Path(model)) is Kind.SPIKING
+    if not hasattr(model, "needs_calibration") and not hasattr(model, "edges"):
+        raise InputError(f"a {type(model).__name__} is no model; give the path of an .onnx, .tflite or .nir file")
+    return hasattr(model, "edges")

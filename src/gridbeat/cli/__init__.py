@@ -1,0 +1,59 @@
+"""The `gridbeat` command. Each command imports what it needs when it runs, so that `--help` starts at once."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from gridbeat.cli import demo, explore, hardware, models
+from gridbeat.cli.flags import with_groups
+from gridbeat.errors import GridbeatError
+from gridbeat.render.words import printable
+
+BAD_INPUT = 2
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for _command in (
+    demo.demo, models.run, models.estimate, models.verify, models.compile,
+    explore.chip, explore.sweep, hardware.rtl, hardware.synth,
+):  # fmt: skip
+    app.command()(with_groups(_command))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"gridbeat {version('gridbeat')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """A workbench for AI chips: a model's real outputs, exact cycles, energy, and Verilog that does the same."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits with 0 when done, 1 when a comparison failed, and 2 for bad input or a missing tool."""
+    try:
+        app(arguments, prog_name="gridbeat")
+    except GridbeatError as error:
+        _fail(str(error))
+    except OSError as error:  # such as a full disk
+        _fail(f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else str(error))
+    except MemoryError:
+        _fail("out of memory; try a smaller --batch, --shape or --limit")
+
+
+def _fail(message: str) -> None:
+    print("gridbeat: error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    sys.exit(BAD_INPUT)

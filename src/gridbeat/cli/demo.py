@@ -1,0 +1,43 @@
+"""The bundled models, and what each mechanism gains on them."""
+
+from gridbeat.cli.flags import ChipFlags
+
+
+def demo(chip: ChipFlags) -> None:
+    """Run the bundled models and show what each mechanism gains."""
+    from gridbeat import api
+    from gridbeat import demo as bundled
+    from gridbeat.cli import gains
+    from gridbeat.cli.output import progress_bar
+    from gridbeat.render.terminal import plain_console, print_report, table_of
+    from gridbeat.samples.loading import load_samples, load_spikes
+
+    console, hardware = plain_console(), chip.load().chip
+    model = api.load_model(bundled.SHAPES_MODEL)
+    shapes = load_samples(bundled.SHAPES_SAMPLES, model.inputs)
+    console.rule("A depthwise-separable classifier on the NPU")
+    with progress_bar("samples (the first run compiles the simulator)") as progress:
+        program = api.compile(model, hardware, calibration=shapes.x)
+        classifier = program.run(shapes.x, labels=shapes.labels, progress=progress).report
+    print_report(classifier, console)
+
+    console.print()
+    console.rule("A spiking network on the neuromorphic cores")
+    placed = {}
+    for placement in "partition", "sequential":
+        with progress_bar(f"samples, {placement}") as progress:
+            program = api.compile(bundled.MOTION_MODEL, hardware, dt=bundled.MOTION_DT, placement=placement)
+            motion = load_spikes(bundled.MOTION_SAMPLES, program.inputs)
+            placed[placement] = program.run(motion.x, labels=motion.labels, progress=progress).report
+    print_report(placed["partition"], console, details=False)
+
+    console.print()
+    console.rule("What each mechanism gains, for one inference")
+    rows = [
+        *gains.packing(model, hardware),
+        *gains.chains(model, hardware),
+        *gains.idle_stages(classifier),
+        *gains.placement(placed["partition"], placed["sequential"]),
+    ]
+    console.print(table_of(gains.HEADINGS, (row.cells() for row in rows), left=[0, 1, 2]))
+    console.print("\nEnergy is an estimate. Next: gridbeat estimate YOUR_MODEL.onnx --html report.html", soft_wrap=True)

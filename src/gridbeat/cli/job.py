@@ -1,0 +1,77 @@
+"""From a command's flags to a compiled program and its samples."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from gridbeat import api
+from gridbeat.cli.flags import ChipFlags, NpuFlags, SampleFlags, SpikingFlags
+from gridbeat.errors import InputError
+from gridbeat.options import IMPORTING, OPTIONS, Kind, checked, kind_of
+from gridbeat.report import Result
+from gridbeat.samples.loading import Samples, load_samples, load_spikes, random_samples, random_spikes
+
+CALIBRATION_SAMPLES = 100
+
+Need = Literal["samples", "any samples", "shapes"]
+"""What a command does without `--input`: refuse, make a sample up, or go on with shapes alone."""
+
+
+@dataclass(frozen=True)
+class Job:
+    program: Any
+    samples: Samples
+    spiking: bool
+
+    def annotated(self, result: Result) -> Result:
+        notes, warnings = tuple(self.samples.notes), tuple(dict.fromkeys(self.samples.warnings))
+        return replace(result, report=api.annotated(result.report, notes, warnings))
+
+
+def prepare(path: Path, chip: ChipFlags, given: SampleFlags, npu: NpuFlags, spiking: SpikingFlags, need: Need) -> Job:
+    kind, config = kind_of(path), chip.load()
+    flags = npu.options() | spiking.options() | {"calibration_method": given.calibration_method}
+    options = checked(flags | {"calibration": given.calibration}, OPTIONS[kind], f"{path}, which is {kind.value}")
+    if kind is Kind.TOPOLOGY and (need != "shapes" or given.input):
+        raise InputError(f"{path}: a SCALE-Sim topology has shapes but no weights; use `gridbeat estimate`")
+    if (given.mean or given.std) and (kind is Kind.SPIKING or not (given.input or given.calibration)):
+        raise InputError("--mean and --std scale the --input of an NPU model, and nothing else; leave them out")
+    if given.limit and not given.input:
+        raise InputError("--limit counts the samples of --input; give both or neither")
+
+    if kind is Kind.SPIKING:
+        program = api.compile(path, config, **options)
+        if given.input:
+            samples = load_spikes(given.input, program.inputs).first(given.limit)
+        else:
+            samples = random_spikes(program.inputs) if _made_up(path, need) else Samples({})
+        return Job(program, samples, True)
+
+    model = api.load_model(path, **{name: options.pop(name) for name in IMPORTING if name in options})
+    if need != "shapes":
+        model.require_weights()
+    if not model.needs_calibration and (given.calibration or given.calibration_method):
+        raise InputError(f"{path} is quantised already, so it takes no calibration; leave those options out")
+    if given.input:
+        samples = load_samples(given.input, model.inputs, *given.scaling()).first(given.limit)
+    else:
+        samples = random_samples(model.inputs) if _made_up(path, need) else Samples({})
+    if samples.x and any(-1 in each.shape for each in model.inputs):
+        model = model.with_shapes({name: values.shape[1:] for name, values in samples.x.items()})
+
+    if given.calibration:
+        calibration = load_samples(given.calibration, model.inputs, *given.scaling())
+        options["calibration"] = calibration.x
+        samples.warnings += calibration.warnings
+    elif model.needs_calibration and samples.x:
+        first = samples.first(CALIBRATION_SAMPLES)
+        options["calibration"] = first.x
+        samples.notes.append(f"No --calibration was given, so calibration used the first {len(first)} of the inputs.")
+    samples.notes += config.notes
+    return Job(api.compile(model, config, **options), samples, False)
+
+
+def _made_up(path: Path, need: Need) -> bool:
+    if need == "samples":
+        raise InputError(f"{path}: there are no samples to run; give --input FILE")
+    return need == "any samples"

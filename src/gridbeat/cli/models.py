@@ -1,0 +1,139 @@
+"""The commands that take one model."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from gridbeat.cli.flags import (
+    ChipFlags,
+    ModelFile,
+    NpuFlags,
+    ReportFlags,
+    SampleFlags,
+    SpikingFlags,
+    VcdFile,
+    option,
+)
+from gridbeat.errors import InputError
+from gridbeat.options import Kind, kind_of
+from gridbeat.render.words import counted, printable
+
+Backend = Literal["sim", "reference", "rtl", "float"]
+OutputFile = Annotated[Path | None, option("--output", "FILE.npz", "Write the model's outputs.")]
+MISMATCH = 1
+
+
+def run(
+    model: ModelFile,
+    chip: ChipFlags,
+    samples: SampleFlags,
+    npu: NpuFlags,
+    spiking: SpikingFlags,
+    reports: ReportFlags,
+    output: OutputFile = None,
+    backend: Annotated[
+        Backend, typer.Option(help="The simulator, the plain interpreter, the Verilog or the unquantised model.")
+    ] = "sim",
+    vcd: VcdFile = None,
+) -> None:
+    """Run samples through the chip: outputs, cycles and energy."""
+    from gridbeat.cli.job import prepare
+    from gridbeat.cli.output import progress_bar, staged, write_result
+    from gridbeat.render.terminal import plain_console, print_report
+
+    if vcd and backend != "rtl":
+        raise InputError("--vcd records the Verilog's signals; add --backend rtl")
+    if reports.trace and backend not in ("sim", "rtl"):
+        raise InputError(f"--trace needs cycles, and --backend {backend} counts none; leave one out")
+    with staged(_outputs(model, reports, output, vcd), _inputs(model, chip, samples)) as files:
+        with progress_bar("samples") as progress:
+            job = prepare(model, chip, samples, npu, spiking, "samples")
+            x, labels = job.samples.x, job.samples.labels
+            result = job.annotated(job.program.run(x, backend, labels=labels, progress=progress, vcd=files.get("vcd")))
+        write_result(files, result, lambda: job.program.timeline())
+    print_report(result.report, plain_console())
+
+
+def estimate(model: ModelFile, chip: ChipFlags, npu: NpuFlags, reports: ReportFlags) -> None:
+    """Cycles and energy of one NPU inference, from shapes alone."""
+    from gridbeat import api
+    from gridbeat.cli.output import staged, write_result
+    from gridbeat.render.terminal import plain_console, print_report
+    from gridbeat.report import Result
+
+    api.require_npu(model)
+    with staged(asdict(reports), _inputs(model, chip, SampleFlags())) as files:
+        config = chip.load()
+        program = api.compile_for_npu(model, config, **npu.options())
+        report = api.annotated(program.estimate(), config.notes)
+        write_result(files, Result({}, report), program.timeline)
+    print_report(report, plain_console())
+
+
+def verify(
+    model: ModelFile,
+    chip: ChipFlags,
+    samples: SampleFlags,
+    npu: NpuFlags,
+    spiking: SpikingFlags,
+    reports: ReportFlags,
+    output: OutputFile = None,
+    vcd: VcdFile = None,
+) -> None:
+    """Run the simulator and the Verilog; exit 1 if they differ.
+
+    Without --input, one random sample is used.
+    """
+    from gridbeat.cli.job import prepare
+    from gridbeat.cli.output import progress_bar, staged, write_result
+
+    inputs = _inputs(model, chip, samples)
+    with staged(_outputs(model, reports, output, None), [*inputs, vcd]) as files:
+        # Waveforms are wanted most when the comparison fails, so they are kept then too.
+        with staged({"vcd": vcd}, inputs) as waves, progress_bar("building and comparing") as progress:
+            job = prepare(model, chip, samples, npu, spiking, "any samples")
+            verdict = job.program.verify(job.samples.x, progress=progress, vcd=waves.get("vcd"))
+        result = job.annotated(verdict.result)
+        report, name = result.report, printable(result.report.model)
+        for line in (*job.samples.notes, *report.warnings):
+            typer.echo(printable(line))
+        if verdict.mismatch:
+            typer.echo(f"{name}: the Verilog differs from the simulator: {printable(verdict.mismatch)}", err=True)
+            raise typer.Exit(MISMATCH)
+        write_result(files, result, lambda: job.program.timeline())
+    counts = f"{counted(report.samples, 'sample')} and {report.cycles:,} cycles"
+    typer.echo(f"{name}: the Verilog and the simulator are identical in outputs and cycles, over {counts}.")
+
+
+def compile(
+    model: ModelFile,
+    chip: ChipFlags,
+    samples: SampleFlags,
+    npu: NpuFlags,
+    spiking: SpikingFlags,
+    listing: Annotated[bool, typer.Option("--listing", help="Print the program and its address map.")] = False,
+) -> None:
+    """Compile a model; --listing prints the program."""
+    from gridbeat.cli.job import prepare
+
+    program = prepare(model, chip, samples, npu, spiking, "shapes").program
+    text = program.listing()
+    if listing:
+        typer.echo("\n".join(map(printable, text.rstrip("\n").split("\n"))))
+        return
+    typer.echo(f"{printable(program.model_name)} compiles for this chip; --listing prints the program.")
+    for role, signatures in ("input", program.inputs), ("output", program.outputs):
+        for each in signatures:
+            typer.echo(f"{role:6} {printable(each.name)}: {each.dtype} {list(each.shape)}")
+
+
+def _outputs(model: Path, reports: ReportFlags, output: Path | None, vcd: Path | None) -> dict[str, Path | None]:
+    if reports.trace and kind_of(model) is Kind.SPIKING:
+        raise InputError("--trace does not apply to a spiking network; --html shows its raster and core loads")
+    return {"output": output, "vcd": vcd, **asdict(reports)}
+
+
+def _inputs(model: Path, chip: ChipFlags, samples: SampleFlags) -> list[Path | None]:
+    return [model, samples.input, samples.calibration, Path(chip.chip) if Path(chip.chip).suffix else None]

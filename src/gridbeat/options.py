@@ -1,0 +1,73 @@
+"""The compilers' options, and the kinds of model that each applies to."""
+
+import enum
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from gridbeat.errors import InputError, ModelError
+
+Allocation = Literal["packed", "even"]
+Depthwise = Literal["interleaved", "spaced", "dense"]
+Baseline = Literal["os", "ws", "is"]
+CalibrationMethod = Literal["minmax", "percentile"]
+Reset = Literal["zero", "subtract"]
+Placement = Literal["partition", "sequential"]
+
+CHOICES = {
+    "allocation": get_args(Allocation),
+    "depthwise": get_args(Depthwise),
+    "baseline": get_args(Baseline),
+    "calibration_method": get_args(CalibrationMethod),
+    "reset": get_args(Reset),
+    "placement": get_args(Placement),
+}
+
+
+class Kind(enum.Enum):
+    NETWORK = "an ONNX or TFLite model"
+    TOPOLOGY = "a SCALE-Sim topology"
+    SPIKING = "a spiking network"
+
+
+KINDS = {".onnx": Kind.NETWORK, ".tflite": Kind.NETWORK, ".csv": Kind.TOPOLOGY, ".nir": Kind.SPIKING}
+IMPORTING = ("batch", "shape", "strict", "calibration_method")
+MAPPING = ("allocation", "depthwise", "baseline", "layers")
+OPTIONS = {
+    Kind.NETWORK: (*IMPORTING, *MAPPING, "calibration"),
+    Kind.TOPOLOGY: ("batch", *MAPPING),
+    Kind.SPIKING: ("dt", "reset", "record", "placement"),
+}
+
+
+def kind_of(path: Path) -> Kind:
+    if not os.path.isfile(path):
+        problem = "this is a folder" if os.path.isdir(path) else "no such file"
+        raise ModelError(f"{path}: {problem}; give the path of a model file")
+    if path.suffix.lower() not in KINDS:
+        raise ModelError(
+            f"{path}: not a kind of model that gridbeat reads; export it as .onnx, .tflite or .nir, "
+            "or give a SCALE-Sim topology as .csv"
+        )
+    return KINDS[path.suffix.lower()]
+
+
+def flag(option: str) -> str:
+    return "--layer" if option == "layers" else f"--{option.replace('_', '-')}"
+
+
+def checked(options: Mapping[str, Any], allowed: Collection[str], subject: str) -> dict[str, Any]:
+    """The options that were given, all of which must apply to `subject`. None stands for one left out."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name, value in given.items():
+        if name not in allowed:
+            others = ", ".join(map(flag, allowed))
+            raise InputError(f"{flag(name)} does not apply to {subject}; leave it out. These apply: {others}")
+        if name in CHOICES and value not in CHOICES[name]:
+            raise InputError(f"{flag(name)} cannot be {value!r}; use one of {', '.join(CHOICES[name])}")
+        if name == "batch" and (not hasattr(value, "__index__") or isinstance(value, bool) or value < 1):
+            raise InputError(f"--batch cannot be {value!r}; give a whole number above zero")
+        if name == "dt" and (isinstance(value, str | bool) or not 0 < value < float("inf")):
+            raise InputError(f"--dt cannot be {value!r}; give a time in seconds, above zero")
+    return given

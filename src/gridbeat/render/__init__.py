@@ -1,0 +1,1 @@
+"""Terminal, HTML and trace views of a report."""

@@ -1,0 +1,88 @@
+"""Reports and sweeps as one HTML page each, which needs no network."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from gridbeat.render import explain, fronts, npu_charts, spiking_charts, summary, sweep_charts, words
+from gridbeat.render.lanes import working_processors
+from gridbeat.report import LayerReport, Raster, Report, Span
+
+
+def report_page(report: Report, spans: Sequence[Span] = (), rasters: tuple[Raster, ...] = ()) -> str:
+    common = {
+        "title": report.model,
+        "setting": summary.setting(report),
+        "report": report,
+        "figures": summary.figures(report),
+        "reasons": explain.explain_model(report),
+    }
+    if spiking := report.spiking:
+        timed = bool(report.cycles and spiking.cores)
+        return _render(
+            "spiking.html",
+            **common,
+            raster=spiking_charts.raster(rasters, spiking.steps) if rasters else None,
+            loads=spiking_charts.core_loads(report, spiking) if timed else None,
+            traffic=spiking_charts.traffic(report, spiking) if spiking.traffic else None,
+            core_columns=summary.CORE_COLUMNS,
+            core_rows=summary.core_rows(report),
+        )
+    timed = bool(report.cycles)
+    return _render(
+        "npu.html",
+        **common,
+        timeline=npu_charts.timeline(report, spans) if timed else None,
+        lost=npu_charts.lost_cycles(report) if timed else None,
+        roofline=npu_charts.roofline(report) if timed else None,
+        causes={name: explain.CAUSES[name] for name in explain.breakdown(report.layers)},
+        kinds=list(dict.fromkeys(layer.kind for layer in report.layers)),
+        occupancy=[_occupancy(layer, report) for layer in report.layers],
+    )
+
+
+def _occupancy(layer: LayerReport, report: Report) -> dict[str, Any]:
+    """What the page's script needs to draw the PEs that a layer fills at its fullest."""
+    rows = [0] * report.chip.npu.processors
+    for index in working_processors(layer):
+        rows[index] = min(layer.rows_used, layer.rows[index]) if layer.rows else 0
+    return {
+        "kind": layer.kind,
+        "rows": rows,
+        "columns": layer.columns_used,
+        "working": working_processors(layer),
+        "lost": sum(layer.lost_cycles.values()),
+        "text": f"{layer.mapping}{'. ' * bool(layer.mapping)}{explain.explain_layer(layer, report)}",
+    }
+
+
+def sweep_page(rows: Sequence[fronts.Row], varied: Sequence[str]) -> str:
+    sections = [
+        {
+            "group": group,
+            "charts": [sweep_charts.pareto(group, varied, cost) for cost in sweep_charts.TITLES],
+            "rows": [fronts.cells(row, varied) for row in group.front],
+        }
+        for group in fronts.groups(rows, varied)
+    ]
+    return _render(
+        "sweep.html",
+        title="Sweep",
+        setting=f"{words.counted(len(rows), 'point')} over {', '.join(varied) or 'one chip'}",
+        sections=sections,
+        columns=[*varied, *fronts.HEADINGS],
+        cautions=fronts.cautions(rows, varied),
+    )
+
+
+def _render(template: str, **values: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader("gridbeat.render"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(percent=words.percent, compact=words.compact, shortened=words.shortened)
+    return environment.get_template(template).render(values)

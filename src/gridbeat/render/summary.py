@@ -1,0 +1,93 @@
+"""The headline figures of a report, for one inference, as the terminal and the page both show them."""
+
+from dataclasses import dataclass
+
+from gridbeat.render.words import compact, counted, duration, figure, percent, shares, shortened
+from gridbeat.report import Report, SpikingReport
+
+
+@dataclass(frozen=True)
+class Figure:
+    label: str
+    value: str
+    detail: str = ""
+
+
+def setting(report: Report) -> str:
+    """The chip and the run, in a line."""
+    npu, memory, cores = report.chip.npu, report.chip.memory, report.chip.spiking
+    if report.spiking:
+        chip = f"{counted(cores.cores, 'core')} of {cores.neurons_per_core:,} neurons"
+    else:
+        chip = f"{counted(npu.processors, 'processor')} of {npu.rows}x{npu.cols} PEs, {memory.buffer_kib:,} KiB buffer"
+    batch = f" in batches of {report.batch}" if report.batch > 1 else ""
+    run = f"backend {report.backend}, {counted(report.samples, 'sample')}{batch}"
+    return f"{chip}, {report.chip.clock_mhz:g} MHz; {run}"
+
+
+def figures(report: Report) -> list[Figure]:
+    found, samples = [], report.samples
+    if report.cycles is not None:
+        found.append(
+            Figure("Cycles", f"{report.cycles / samples:,.0f}", duration(report.cycles / samples, report.chip))
+        )
+    if report.baseline_cycles is not None:
+        array = f"one {report.chip.npu.rows}x{report.chip.npu.cols} array that never waits for memory"
+        found.append(Figure(f"Baseline {report.baseline}", f"{report.baseline_cycles / samples:,.0f}", array))
+    if report.utilization is not None:
+        macs = f"{compact(report.macs / samples)} multiply-adds"
+        found.append(Figure("Utilisation", percent(report.utilization), macs))
+    if report.energy_uj is not None:
+        energy = f"{figure(report.energy_uj / samples)} uJ"
+        found.append(Figure("Energy (estimate)", energy, shares(report.energy_by_part_uj)))
+    if report.area_mm2 is not None:
+        found.append(Figure("Area (estimate)", f"{figure(report.area_mm2)} mm2", shares(report.area_by_part_mm2, 3)))
+    if report.accuracy is not None:
+        right = f"top-1 on {round(report.accuracy * samples):,} of {counted(samples, 'sample')}"
+        found.append(Figure("Accuracy", percent(report.accuracy), right))
+    if report.float_agreement is not None:
+        found.append(Figure("Agreement", percent(report.float_agreement), "top-1 is the float model's"))
+    if measured := [layer for layer in report.layers if layer.float_error is not None]:
+        worst = max(measured, key=lambda layer: layer.float_error or 0)
+        found.append(Figure("Worst error", percent(worst.float_error), f"against float: {shortened(worst.name, 48)}"))
+    return found + (_spiking_figures(report.spiking, report) if report.spiking else [])
+
+
+def _spiking_figures(spiking: SpikingReport, report: Report) -> list[Figure]:
+    def each(count: int) -> str:
+        return f"{count / report.samples:,.0f}"
+
+    found = [
+        Figure("Steps", f"{spiking.steps:,}", f"dt {spiking.dt:g} s, reset {spiking.reset}"),
+        Figure("Spikes", each(spiking.spikes), f"{each(spiking.synaptic_events)} synaptic events"),
+    ]
+    if spiking.cores_used:
+        size = f"{spiking.neurons:,} neurons, {spiking.synapses:,} synapses, placement {spiking.placement}"
+        others = f"{each(spiking.local_packets)} local, {each(spiking.input_packets)} in"
+        found += [
+            Figure("Cores used", f"{spiking.cores_used}", size),
+            Figure("Routed packets", each(spiking.routed_packets), f"{others}, {each(spiking.output_packets)} out"),
+        ]
+    if report.cycles is not None:
+        found.append(Figure("Stall cycles", each(spiking.stall_cycles), "summed over the cores"))
+    return found
+
+
+CORE_COLUMNS = (
+    "core", "neurons", "synapses", "spikes", "synaptic events", "local packets", "routed packets", "busy",
+    "stall cycles", "FIFO peak in/out",
+)  # fmt: skip
+
+
+def core_rows(report: Report) -> list[list[str]]:
+    """Under `CORE_COLUMNS`."""
+    rows = []
+    for core in report.spiking.cores if report.spiking else []:
+        counts = core.spikes, core.synaptic_events, core.local_packets, core.routed_packets
+        rows.append([
+            str(core.core), f"{core.neurons:,}", f"{core.synapses:,}",
+            *(compact(count / report.samples) for count in counts),
+            percent(core.busy_cycles / report.cycles if report.cycles else None),
+            compact(core.stall_cycles / report.samples), f"{core.input_fifo_peak}/{core.output_fifo_peak}",
+        ])  # fmt: skip
+    return rows

@@ -1,0 +1,112 @@
+"""A report for a person at a terminal. Counts are for one inference."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from gridbeat.render.explain import CAUSES, USEFUL, breakdown, explain_model, main_losses
+from gridbeat.render.summary import CORE_COLUMNS, core_rows, figures, setting
+from gridbeat.render.words import compact, percent, printable, shortened
+from gridbeat.report import LayerReport, Report
+
+PIPE_WIDTH = 160
+NAME_WIDTH = 20
+"""The least that a layer's name is given before the causes are folded into one column."""
+
+
+def plain_console(*, stderr: bool = False) -> Console:
+    """One that reads no markup into users' names, and does not squeeze tables that go to a file."""
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = PIPE_WIDTH
+    return console
+
+
+def table_of(headings: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int] = ()) -> Table:
+    """Columns are numbers, set to the right, except those in `left`."""
+    table = Table(box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), show_edge=False, pad_edge=False)
+    for index, heading in enumerate(headings):
+        table.add_column(Text(heading), justify="left" if index in left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    return table
+
+
+def print_report(report: Report, console: Console, *, details: bool = True) -> None:
+    """The summary comes last, where it stays on the screen. `details` adds the row for each layer or core."""
+    console.print(Text.assemble((printable(report.model), "bold"), f" on {setting(report)}"))
+    if details and report.layers:
+        console.print("", _layers(report, console.width), sep="")
+    if details and (cores := core_rows(report)):
+        console.print("", table_of([each.replace(" ", "\n", 1) for each in CORE_COLUMNS], cores), sep="")
+    if report.cycles and report.layers:
+        spent = [
+            (CAUSES[cause].label, f"{cycles / report.samples:,.0f}", percent(cycles / report.cycles))
+            for cause, cycles in breakdown(report.layers).items()
+        ]
+        console.print("", table_of(["where the cycles went", "cycles", "share"], spent, left=[0]), sep="")
+    print_list("Why it takes this long", explain_model(report), console)
+    summary = Table.grid(padding=(0, 2))
+    summary.add_column()
+    summary.add_column(justify="right", style="bold")
+    for each in figures(report):
+        summary.add_row(Text(each.label), Text(each.value), Text(each.detail))
+    console.print(Text("\nOne inference", "bold"), summary)
+    print_list("Notes", report.notes, console)
+    print_list("Warnings", report.warnings, console, "bold yellow")
+
+
+def print_list(title: str, items: Sequence[str], console: Console, style: str = "bold") -> None:
+    if items:
+        console.print(Text(f"\n{title}", style))
+    for item in items:
+        console.print(Text(f"- {printable(item)}"), soft_wrap=True)
+
+
+def _layers(report: Report, width: int) -> Table:
+    layers, samples = report.layers, report.samples
+
+    def each(count: int | None) -> str:
+        return "-" if count is None else f"{count / samples:,.0f}"
+
+    columns: dict[str, list[str]] = {"kind": [layer.kind for layer in layers]}
+    if report.cycles is None:
+        columns["multiply-adds"] = [each(layer.macs) for layer in layers]
+    else:
+        columns["cycles"] = [each(layer.cycles) for layer in layers]
+        if report.baseline:
+            columns[f"baseline\n{report.baseline}"] = [each(layer.baseline_cycles) for layer in layers]
+        columns["utili-\nsation"] = [percent(layer.utilization) for layer in layers]
+        columns["procs\nused"] = [str(layer.processors_used) for layer in layers]
+    if any(layer.float_error is not None for layer in layers):
+        columns["float\nerror"] = [percent(layer.float_error) for layer in layers]
+
+    lost = {
+        _two_lines(CAUSES[cause].label): [_lost(layer, cause, samples) for layer in layers]
+        for cause in breakdown(layers)
+        if cause != USEFUL
+    }
+    if lost and _width(columns | lost) + NAME_WIDTH > width:
+        lost = {"most lost to": [_largest_loss(layer, samples) for layer in layers]}
+    columns |= lost
+    names = [shortened(layer.name, max(width - _width(columns), 12)) for layer in layers]
+    return table_of(["layer", *columns], zip(names, *columns.values(), strict=True), left=[0, 1])
+
+
+def _two_lines(label: str) -> str:
+    return "\n".join(label.replace(" and", ",").rsplit(" ", 1))
+
+
+def _lost(layer: LayerReport, cause: str, samples: int) -> str:
+    return compact(cycles / samples) if (cycles := layer.lost_cycles.get(cause)) else "."
+
+
+def _largest_loss(layer: LayerReport, samples: int) -> str:
+    return "".join(f"{CAUSES[cause].label} {_lost(layer, cause, samples):>5}" for cause, _ in main_losses([layer])[:1])
+
+
+def _width(columns: dict[str, list[str]]) -> int:
+    return sum(2 + max(map(len, [*heading.split("\n"), *cells])) for heading, cells in columns.items())

@@ -1,0 +1,51 @@
+"""Numbers and names as every view shows them."""
+
+import math
+
+from gridbeat.chip import Chip
+
+
+def printable(text: str) -> str:
+    """A name from a user's file, with escapes in place of the characters that would steer a terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def shortened(name: str, width: int) -> str:
+    """Exporters put what tells layers apart at either end of a long name."""
+    name = printable(name)
+    tail = width // 2
+    return name if len(name) <= width else f"{name[: width - tail - 1]}…{name[-tail:]}"
+
+
+def figure(value: float) -> str:
+    """Three significant digits, and every digit before the point."""
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}" if value else "0"
+
+
+def compact(value: float) -> str:
+    """At most five characters: 950, 12.3k, 4.5M."""
+    if value < 999.5:
+        return f"{value:.0f}"
+    power = next((power for power in range(1, 6) if value < 999.5 * 1000**power), 6)
+    return f"{value / 1000**power:.3g}{'kMGTPE'[power - 1]}"
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.2%}" if 0 < share < 0.01 else f"{share:.1%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def duration(cycles: float, chip: Chip) -> str:
+    microseconds = cycles / chip.clock_mhz
+    unit, size = ("s", 1e6) if microseconds >= 1e6 else ("ms", 1e3) if microseconds >= 1e3 else ("us", 1)
+    return f"{figure(microseconds / size)} {unit}"
+
+
+def shares(parts: dict[str, float], most: int = 4) -> str:
+    """The largest parts of a whole: "dram 61%, buffer 20%"."""
+    total = sum(parts.values())
+    largest = sorted((part for part in parts if parts[part]), key=parts.__getitem__, reverse=True)[:most]
+    return ", ".join(f"{part.replace('_', ' ')} {parts[part] / total:.0%}" for part in largest)
