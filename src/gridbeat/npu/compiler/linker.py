@@ -129,6 +129,8 @@ class Linked:
     layer_of: list[int]
     serves: dict[int, int]
     """For each prefetch, by position, the layer that needs it."""
+    bodies: set[int]
+    """The positions of the waits after which loop nests begin."""
     code_words: int
     tensors: int
     """Where they start in DRAM."""
@@ -159,13 +161,14 @@ def link(units: Sequence[Unit], claims: Sequence[Claim], margin: int, geometry: 
         return isa.Fetch(first=starts[request.unit], count=lengths[request.unit])
 
     code: list[isa.Instruction] = [isa.Fetch(first=starts[0], count=lengths[0]), isa.Wait(waits=isa.Waits(dma=0))]
-    layer_of, serves = [0] * len(code), {}
+    layer_of, serves, bodies = [0] * len(code), {}, set()
     for index, unit in enumerate(units):
         for request in unit.issued:
             serves[len(code)] = units[request.unit].layer
             code.append(prefetch(request))
         code += [*unit.job.code.prologue(unit.workspace, unit.constants, tensors), *unit.assigns]
         code += [isa.Wait()] * (starts[index + 1] - len(code) - len(unit.body) - len(unit.saves) - 2)
+        bodies.add(len(code))
         code += [isa.Wait(waits=isa.Waits(dma=lags[index])), *unit.body]
         for move in unit.saves:
             save = transfer(isa.Save, tensors + move.dram, move.buffer, move.words)
@@ -177,7 +180,7 @@ def link(units: Sequence[Unit], claims: Sequence[Claim], margin: int, geometry: 
         waits = isa.Waits(0 if unit.uses_dma else isa.NO_WAIT, 0, 0, 0)
         code.append(isa.Wait(waits=waits, mark=last or units[index + 1].layer != unit.layer, halt=last))
         layer_of += [unit.layer] * (len(code) - len(layer_of))
-    return Linked(code, layer_of, serves, code_words, tensors)
+    return Linked(code, layer_of, serves, bodies, code_words, tensors)
 
 
 def _leave_out_repeated_shares(units: Sequence[Unit], geometry: Geometry) -> None:

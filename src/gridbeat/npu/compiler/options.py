@@ -27,6 +27,8 @@ class Options:
         if self.depthwise is not None:
             check_choice("depthwise", self.depthwise, CHOICES["depthwise"])
         for pattern, chosen in self.layers.items():
+            if not isinstance(chosen, Mapping):
+                raise InputError(f'the options for layer {pattern!r} must be a dict such as {{"depthwise": "dense"}}')
             for option, value in chosen.items():
                 check_choice(f"the option for layer {pattern!r}", option, tuple(CHOICES))
                 check_choice(f"{option} for layer {pattern!r}", value, CHOICES[option])

@@ -38,6 +38,8 @@ class Compiled:
     """Of each layer."""
     serves: dict[int, int]
     """For each prefetch, by position, the layer that needs it."""
+    bodies: set[int]
+    """The positions of the waits after which loop nests begin."""
 
 
 def compile_segment(segment: ChipSegment, chip: Chip, options: Options | None = None) -> Compiled:
@@ -175,7 +177,7 @@ def _assemble(
     jobs: list[list[Job]] = [[] for _ in names]
     for unit in units:
         jobs[unit.layer].append(unit.job)
-    return Compiled(segment, binary, tuple(map(tuple, jobs)), linked.serves)
+    return Compiled(segment, binary, tuple(map(tuple, jobs)), linked.serves, linked.bodies)
 
 
 def _code_bytes(instructions: Sequence[isa.Instruction]) -> Array:

@@ -82,9 +82,10 @@ class Chain(Windowed):
     """Depthwise convolution with each column as a chain of `length` PEs. Input rows are `pitch` bytes apart.
 
     For each group, `length` weights from byte `weights` + g * `length` go in first, less `weight_zero`: kernel rows
-    padded to `strip_width`. Then `strips` strips of `strip_rows` x `strip_width` inputs, less `zero_point`, go in row by
-    row, one in two cycles. Strip s starts at output column s * `strip_outputs`, which is input column s * `strip_inputs`.
-    A sum is an output if its window lies in its strip, on the strides, and inside `rows` x `columns`.
+    padded to `strip_width`. Then `strips` strips of `strip_rows` x `strip_width` inputs, less `zero_point`, go in row
+    by row, one in two cycles. Strip s starts at output column s * `strip_outputs`, which is input column
+    s * `strip_inputs`. A sum is an output if its window lies in its strip, on the strides, and inside `rows` x
+    `columns`.
 
     If `interleaved`, the other cycles carry a twin of each strip, `twin_rows` and `twin_columns` outputs further:
     that is `twin_y` and `twin_x` inputs, `twin_source` bytes and `twin_accumulator` entries. No output comes twice.

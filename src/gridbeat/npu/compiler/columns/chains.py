@@ -42,8 +42,8 @@ def strip_width(window: Window, chaining: Chaining) -> int:
     return (chaining.strip_outputs - 1) * window.stride[1] + _extent(window, chaining.taps)[1]
 
 
-def chain_length(window: Window, chaining: Chaining, taps: Pair) -> int:
-    rows, columns = _extent(window, taps)
+def chain_length(window: Window, chaining: Chaining) -> int:
+    rows, columns = _extent(window, chaining.taps)
     return (rows - 1) * strip_width(window, chaining) + columns
 
 
@@ -55,13 +55,13 @@ def choose_strips(window: Window, chaining: Chaining, rows: int, columns: int) -
         half, band = ceil_div(count, 2), ceil_div(rows, 2)
         ways = [Strips(half, rows, (0, half * chaining.strip_outputs)), Strips(count, band, (band, 0))]
     height, width = _extent(window, chaining.taps)[0], strip_width(window, chaining)
-    preload = chain_length(window, chaining, chaining.taps)
+    preload = chain_length(window, chaining)
     return min((preload + 2 * way.count * ((way.rows - 1) * window.stride[0] + height) * width, way) for way in ways)
 
 
 @lru_cache(maxsize=1024)
 def choose_chaining(window: Window, output_size: Pair, geometry: Geometry, interleaved: bool, entries: int) -> Chaining:
-    """The passes and the strip width that stream the layer soonest. A pass's patch for one output must fit `entries`."""
+    """The passes and the strip width that stream the layer soonest. One output's patch must fit `entries`."""
     rows, columns = min(output_size[0], 16), min(output_size[1], 128)
     best: tuple[int, Chaining] | None = None
     sizes = [
@@ -72,7 +72,7 @@ def choose_chaining(window: Window, output_size: Pair, geometry: Geometry, inter
         height, width = _extent(window, (taps[0], taps[1]))
         for outputs in range(1, columns + 1):
             chaining = Chaining((taps[0], taps[1]), outputs, interleaved)
-            length = chain_length(window, chaining, chaining.taps)
+            length = chain_length(window, chaining)
             if length > geometry.rows or (length > 1 and length + height * width > entries):
                 break
             cycles = passes * (choose_strips(window, chaining, rows, columns)[0] + geometry.banks)
@@ -88,7 +88,7 @@ class ChainKernel(WindowKernel):
         self.conv, self.chaining = conv, chaining
 
     def _pass_slots(self, work: Work) -> int:
-        length = chain_length(self.window, self.chaining, self.taps)
+        length = chain_length(self.window, self.chaining)
         return ceil_div(work.groups * length, work.geometry.tiles_per_slot)
 
     def cost(self, work: Work, tile: Tile) -> Cost:
@@ -107,13 +107,11 @@ class ChainKernel(WindowKernel):
         data = np.zeros((work.planes, *self.passes, g.cols, self._pass_slots(work) * g.tiles_per_slot), np.int8)
         for down, across in np.ndindex(*self.passes):
             part = kernel[:, down * self.taps[0] :, across * self.taps[1] :][:, : self.taps[0], : self.taps[1]]
-            taps = part.shape[1], part.shape[2]
-            height, width = _extent(window, taps)
-            strip = np.full((len(part), height, strip_width(window, self.chaining)), zero, np.int8)
+            chaining = self.chaining._replace(taps=(part.shape[1], part.shape[2]))
+            height, width = _extent(window, chaining.taps)
+            strip = np.full((len(part), height, strip_width(window, chaining)), zero, np.int8)
             strip[:, :: window.dilation[0], : width : window.dilation[1]] = part
-            chains = strip.reshape(work.planes, work.groups, g.cols, -1)[
-                ..., : chain_length(window, self.chaining, taps)
-            ]
+            chains = strip.reshape(work.planes, work.groups, g.cols, -1)[..., : chain_length(window, chaining)]
             columns = chains.swapaxes(1, 2).reshape(work.planes, g.cols, -1)
             data[:, down, across, :, : columns.shape[-1]] = columns
         return as_slots(data, g)
@@ -133,7 +131,8 @@ class ChainKernel(WindowKernel):
         return self._pass_slots(nest.work)
 
     def write_pass(self, nest: ColumnNest, index: Expression, taps: Pair, fields: dict[str, Any]) -> None:
-        g, window, chaining, slots = nest.geometry, self.window, self.chaining, self._pass_slots(nest.work)
+        g, window, slots = nest.geometry, self.window, self._pass_slots(nest.work)
+        chaining = self.chaining._replace(taps=taps)
         offset = (nest.first_plane * nest.weight_slots + index * slots) * g.slot_words
         nest.fill(self._weights, offset, self._weight_share, Extent(1, 0), Extent(slots, g.slot_words))
         _, strips = choose_strips(window, chaining, nest.tile.rows, nest.tile.columns)
@@ -159,7 +158,7 @@ class ChainKernel(WindowKernel):
             pitch=self.pitch * g.tiles_per_slot,
             weights=nest.column_address(),
             weight_zero=int(self.conv.weight_zero_point),
-            length=chain_length(window, chaining, taps),
+            length=chain_length(window, chaining),
             strips=strips.count,
             strip_rows=self.reach(0, strips.rows, taps[0]),
             strip_width=strip_width(window, chaining),

@@ -13,7 +13,8 @@ from gridbeat.npu.latency import port_cycles
 
 CONTROL_CYCLES = 14
 """About what dispatching a stage, or a store, takes with its steps."""
-HEIGHTS_TRIED = 5
+HEIGHTS_TRIED = 6
+ENOUGH_ROWS = 8
 
 
 class Planned(NamedTuple):
@@ -59,37 +60,38 @@ def _estimate(work: Work, tile: Tile, room: int) -> Planned | None:
 
 def _candidates(work: Work, room: int, processors: int, widths: list[int]) -> Iterator[Planned]:
     rows = work.counts[-2]
-    for planes, bands in splits(processors, work.planes, rows) + ([(1, min(processors, rows))] * (work.planes > 1)):
+    for planes, bands in {*splits(processors, work.planes, rows), (1, balanced(rows, processors))}:
         band = ceil_div(rows, bands)
-        good_widths = 0
         for columns in widths:
             most = min(accumulator_room(work.geometry) // (work.groups * columns), band)
-            found = height = 0
-            while most and found < HEIGHTS_TRIED:
+            fitting: list[Planned] = []
+            while most and len(fitting) < HEIGHTS_TRIED:
                 height = balanced(band, most)
                 if planned := _estimate(work, Tile(planes, min(bands, ceil_div(rows, height)), height, columns), room):
-                    found += 1
-                    yield planned
+                    fitting.append(planned)
                 most = min(height * 2 // 3, height - 1)
-            # Narrower tiles are worth trying only while the wider ones are held to a few rows.
-            good_widths += found and (found == HEIGHTS_TRIED or band > 1 and found >= band.bit_length() or columns < 64)
-            if good_widths:
+            yield from fitting
+            # Narrower tiles are worth trying only while wide ones are held to a few rows.
+            if fitting and fitting[0].tile.rows >= min(band, columns // 4, ENOUGH_ROWS):
                 break
 
 
 def _best(work: Work, room: int, widths: list[int]) -> Planned:
     for processors in halvings(work.geometry.processors):
         candidates = _candidates(work, room, processors, widths)
-        if best := min(candidates, key=lambda planned: (planned.cycles, planned.tile.processors), default=None):
+        if best := min(
+            candidates, key=lambda planned: (planned.cycles, planned.tile.processors, planned.tile), default=None
+        ):
             return best
     raise no_room()
 
 
 def plan(work: Work, room: int) -> list[Planned]:
-    """One job, or two where the tile's width leaves a remainder."""
+    """One job, and more where the tile's width leaves a remainder."""
     columns = work.counts[-1]
     best = _best(work, room, list(halvings(columns)))
     whole = columns - columns % best.tile.columns
     if whole == columns:
         return [best]
-    return [best._replace(work=work.cropped(0, whole)), *plan(work.cropped(whole, columns - whole), room)]
+    widths = [width for width in halvings(best.tile.columns) if whole % width == 0]
+    return [_best(work.cropped(0, whole), room, widths), *plan(work.cropped(whole, columns - whole), room)]

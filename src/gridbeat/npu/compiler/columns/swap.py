@@ -1,4 +1,4 @@
-"""Exchanges pixels and channels. A processor takes as many pixels as a slot has channels, and stores a value a cycle."""
+"""Exchanges pixels and channels. A processor takes the pixels that become one plane, and stores a value a cycle."""
 
 from gridbeat.npu import isa
 from gridbeat.npu.compiler.context import Context

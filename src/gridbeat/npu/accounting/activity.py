@@ -1,0 +1,84 @@
+"""How much of each instruction the processors really do, given their shares, without running the loops."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from gridbeat.npu import isa
+from gridbeat.npu.compiler.emitter import Rounds
+from gridbeat.npu.compiler.expression import Expression
+from gridbeat.npu.compiler.job import Job
+
+
+class Activity(NamedTuple):
+    """Sums over all runs of an instruction, and over the processors that are not gated in them."""
+
+    runs: int
+    """Of the instruction, not counting processors."""
+    powered: int
+    rows: int
+    tiles: int
+    row_tiles: list[int]
+    """Rows times tiles, on each processor in use."""
+
+
+def _limits(instruction: isa.Instruction) -> tuple[int, int]:
+    """The most rows and tiles that a processor takes."""
+    match instruction:
+        case isa.Multiply():
+            return instruction.rows, instruction.tiles
+        case isa.Store():
+            return instruction.rows, instruction.planes * instruction.groups
+        case isa.Chain() | isa.Pool() | isa.Vector():
+            return instruction.rows, instruction.groups
+        case isa.Gather() | isa.Softmax():
+            return instruction.rows, 1
+    return 1, 1
+
+
+class _Count:
+    """Rows or tiles: each processor's share against what the loops have done."""
+
+    def __init__(self, shares: list[int], done: Expression) -> None:
+        self._distinct = sorted(set(shares))
+        self._shares, self._factors = shares, done.factors
+        self._known: dict[tuple[tuple[Rounds, ...], int], tuple[int, list[tuple[int, int]]]] = {}
+
+    def over(self, scope: tuple[Rounds, ...], most: int) -> tuple[int, list[tuple[int, int]]]:
+        """The rounds of the loops that count, and for each processor those in which it has some left, and their sum."""
+        loops = tuple(rounds for rounds in scope if rounds.axis.variable in self._factors)
+        if (loops, most) not in self._known:
+            done = np.zeros(1, np.int64)
+            for axis, first, count in loops:
+                done = np.add.outer(done, np.arange(first, first + count) * self._factors[axis.variable]).ravel()
+            done.sort()
+            sums = np.concatenate([[0], done.cumsum()])
+            shares = np.array(self._distinct)
+            full, some = done.searchsorted(shares - most, "right"), done.searchsorted(shares)
+            taken = full * most + (some - full) * shares - (sums[some] - sums[full])
+            by_share = dict(zip(self._distinct, zip(some.tolist(), taken.tolist(), strict=True), strict=True))
+            self._known[loops, most] = len(done), [by_share[share] for share in self._shares]
+        return self._known[loops, most]
+
+
+def activities(job: Job) -> Iterator[tuple[isa.Instruction, Activity]]:
+    """Of the instructions that processors run."""
+    rows = _Count([share.rows for share in job.shares], job.code.rows_done)
+    tiles = _Count([share.tiles for share in job.shares], job.code.tiles_done)
+    for instruction, scope in job.code.scopes:
+        if instruction.engine is isa.Engine.DMA:
+            continue
+        most_rows, most_tiles = _limits(instruction)
+        (row_rounds, by_rows), (tile_rounds, by_tiles) = rows.over(scope, most_rows), tiles.over(scope, most_tiles)
+        runs = prod(rounds.rounds for rounds in scope)
+        others = runs // (row_rounds * tile_rounds)
+        powered = all_rows = all_tiles = 0
+        row_tiles = []
+        for (with_rows, row_sum), (with_tiles, tile_sum) in zip(by_rows, by_tiles, strict=True):
+            powered += others * with_rows * with_tiles
+            all_rows += others * row_sum * with_tiles
+            all_tiles += others * with_rows * tile_sum
+            row_tiles.append(others * row_sum * tile_sum)
+        yield instruction, Activity(runs, powered, all_rows, all_tiles, row_tiles)

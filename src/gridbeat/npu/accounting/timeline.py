@@ -1,0 +1,53 @@
+"""When each engine works, as a bounded number of spans."""
+
+from typing import Literal
+
+from gridbeat.npu import isa, latency, timing
+from gridbeat.npu.accounting.layers import with_runs
+from gridbeat.npu.compiler import Compiled
+from gridbeat.report import Span
+
+ENGINES: tuple[Literal["dram", "fill", "compute", "store"], ...] = ("dram", "fill", "compute", "store")
+MOST_TRACED = 400_000
+"""Instructions run. Past this, each layer has one span for each engine."""
+
+
+def timeline(compiled: Compiled, first_layer: int, first_cycle: int, most_spans: int) -> list[Span]:
+    """Of one segment. Neighbouring instructions of a layer share a span where there would be too many."""
+    binary = compiled.binary
+    counted = list(with_runs(binary.instructions))
+    busy = [0 if i.engine is None else latency.duration(i, binary.geometry).busy for i, _ in counted]
+    layer_of = [compiled.serves.get(position, layer) for position, layer in enumerate(binary.layer_of)]
+    spans: list[Span] = []
+    latest: dict[isa.Engine, Span] = {}
+
+    def add(position: int, layer: int, start: int, end: int, cycles: int, reach: float) -> None:
+        instruction = binary.instructions[position]
+        assert instruction.engine is not None
+        operation, last = type(instruction).__name__.lower(), latest.get(instruction.engine)
+        start, end, layer = start + first_cycle, end + first_cycle, layer + first_layer
+        if last and last.layer == layer and start - last.start < reach:
+            last.end, last.busy = end, last.busy + cycles
+            if operation not in last.operation:
+                last.operation += f", {operation}"
+        else:
+            engine = ENGINES[instruction.engine]
+            spans.append(Span(engine=engine, layer=layer, operation=operation, start=start, end=end, busy=cycles))
+            latest[instruction.engine] = spans[-1]
+
+    layer_cycles = timing.schedule(binary).layer_cycles
+    if sum(runs for _, runs in counted) <= MOST_TRACED:
+        crowded = sum(runs for (_, runs), cycles in zip(counted, busy, strict=True) if cycles) > most_spans
+        reach = crowded * sum(layer_cycles) * len(ENGINES) / most_spans
+        for position, _, start, _ in timing.trace(binary):
+            if busy[position]:
+                add(position, layer_of[position], start, start + busy[position], busy[position], reach)
+        return spans
+    for position, (_, runs) in enumerate(counted):
+        if busy[position]:
+            layer = binary.layer_of[position]
+            start = sum(layer_cycles[:layer])
+            add(position, layer, start, start + layer_cycles[layer], runs * busy[position], float("inf"))
+    for span in spans:
+        span.busy = min(span.busy, span.end - span.start)
+    return spans

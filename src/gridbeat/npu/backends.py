@@ -1,0 +1,63 @@
+"""One quantised graph on one chip: its compiled segments, and the ways to run them."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gridbeat.chip import Chip
+from gridbeat.npu.compiler import Compiled, Options, compile_segment
+from gridbeat.npu.graph import ChipSegment, Graph
+from gridbeat.npu.ports import Values
+
+if TYPE_CHECKING:
+    from gridbeat.npu.sim import Simulator
+
+
+class Build:
+    """Segments are compiled, and their simulators made, when first needed."""
+
+    def __init__(self, graph: Graph, chip: Chip, options: Options) -> None:
+        self.graph, self.chip, self.options = graph, chip, options
+        self._simulators: dict[ChipSegment, Simulator] = {}
+
+    @cached_property
+    def compiled(self) -> dict[ChipSegment, Compiled]:
+        on_chip = [segment for segment in self.graph.segments if isinstance(segment, ChipSegment)]
+        return {segment: compile_segment(segment, self.chip, self.options) for segment in on_chip}
+
+    def simulate(self, segment: ChipSegment, tensors: Values) -> Values:
+        if segment not in self._simulators:
+            from gridbeat.npu.sim import Simulator
+
+            self._simulators[segment] = Simulator(self.compiled[segment].binary)
+        return self._simulators[segment].run(tensors)
+
+
+class Verilog:
+    """Runs segments on the circuit, and adds up the cycles that it counts."""
+
+    def __init__(self, build: Build, vcd: Path | None) -> None:
+        from gridbeat.npu.rtl import Circuit
+
+        self._build = build
+        self._circuits: dict[ChipSegment, Circuit] = {
+            segment: Circuit(compiled.binary, vcd=None if index else vcd)
+            for index, (segment, compiled) in enumerate(build.compiled.items())
+        }
+        self.layer_cycles = {layer: 0 for segment in build.compiled for layer in segment.layers}
+        self.mismatch: str | None = None
+        self._batches = dict.fromkeys(build.compiled, 0)
+
+    def run(self, segment: ChipSegment, tensors: Values) -> Values:
+        run = self._circuits[segment].run(tensors)
+        for layer, cycles in zip(segment.layers, run.layer_cycles, strict=False):
+            self.layer_cycles[layer] += cycles
+        return run.outputs
+
+    def compare(self, segment: ChipSegment, tensors: Values) -> Values:
+        """The simulator's outputs. The circuit is held to them until it first differs."""
+        expected = self._build.simulate(segment, tensors)
+        if self.mismatch is None and (difference := self._circuits[segment].compare(tensors, expected=expected)):
+            self.mismatch = f"sample {self._batches[segment] * self._build.graph.batch}: {difference}"
+        self._batches[segment] += 1
+        return expected

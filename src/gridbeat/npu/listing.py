@@ -1,0 +1,57 @@
+"""A binary as text: an instruction a line under its layer, and the map of DRAM."""
+
+from collections.abc import Iterator
+from dataclasses import fields
+
+from gridbeat.npu import isa
+from gridbeat.npu.binary import Binary
+
+
+def _operand(operand: isa.Operand) -> str:
+    if not operand.register:
+        return str(operand.offset)
+    return f"r{operand.register}{operand.offset:+}" if operand.offset else f"r{operand.register}"
+
+
+def _update(update: isa.Update) -> str:
+    text = f"r{update.target}={_operand(isa.Operand(update.amount, update.source))}"
+    return f"{'carry:' * update.on_carry}{text}{f'%{update.limit}' if update.limit else ''}"
+
+
+def _arguments(instruction: isa.Instruction) -> Iterator[str]:
+    """Fields that have their default value are left out."""
+    for field in fields(instruction):
+        value = getattr(instruction, field.name)
+        if value == field.default or field.name == "waits":
+            continue
+        if field.name == "updates":
+            yield from map(_update, value)
+        elif isinstance(value, isa.Operand):
+            yield f"{field.name}={_operand(value)}"
+        else:
+            yield field.name if isinstance(field.default, bool) else f"{field.name}={value}"
+    waits = [f"{engine}<={lag}" for engine, lag in instruction.waits._asdict().items() if lag != isa.NO_WAIT]
+    if waits:
+        yield f"after({', '.join(waits)})"
+
+
+def _printable(name: str) -> str:
+    return name if name.isprintable() else ascii(name)
+
+
+def listing(binary: Binary) -> str:
+    lines, depth = [], 0
+    for position, instruction in enumerate(binary.instructions):
+        layer = binary.layer_of[position]
+        if position == 0 or layer != binary.layer_of[position - 1]:
+            lines.append(f"layer {_printable(binary.layer_names[layer])}")
+        words = " ".join([type(instruction).__name__.lower(), *_arguments(instruction)])
+        lines.append(f"{position:7}  {'  ' * depth}{words}")
+        depth += isinstance(instruction, isa.Repeat) - (isinstance(instruction, isa.Step) and instruction.closes)
+    size = binary.geometry.word_bytes
+    lines += ["", f"DRAM address map: {binary.dram_bytes:,} bytes; instructions address it in words of {size}"]
+    lines += [
+        f"  0x{region.address * size:08x} {region.words * size:>14,}  {_printable(region.name)}"
+        for region in binary.regions
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,234 @@
+"""A model compiled for the NPU."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gridbeat.chip import Chip
+from gridbeat.energy import priced
+from gridbeat.errors import InputError
+from gridbeat.npu import reporting, scoring
+from gridbeat.npu.backends import Build, Verilog
+from gridbeat.npu.compiler.options import Options, check_choice, matches
+from gridbeat.npu.graph import ChipSegment, Signature
+from gridbeat.npu.importers.model import Model
+from gridbeat.npu.listing import listing
+from gridbeat.npu.ports import SegmentRunner, Values, run_batch, run_graph, take_batch
+from gridbeat.report import LayerReport, Report, Result, Span, Verdict
+from gridbeat.samples import match_inputs
+
+BACKENDS = ("sim", "reference", "rtl", "float")
+DATAFLOWS = ("os", "ws", "is")
+CALIBRATION_SAMPLES = 64
+"""Taken from the first run's inputs, when no calibration samples are given."""
+ERROR_SAMPLES = 4
+"""Of the calibration samples, for each layer's error against float."""
+
+Progress = Callable[[int, int], None]
+
+
+class NpuProgram:
+    """Sizes that the model leaves open, and a missing calibration, are settled by the first samples that it runs."""
+
+    def __init__(
+        self,
+        model: Model,
+        chip: Chip,
+        *,
+        calibration: Any = None,
+        allocation: str = "packed",
+        depthwise: str | None = None,
+        baseline: str | None = None,
+        layers: Mapping[str, Mapping[str, str]] | None = None,
+    ) -> None:
+        if baseline is not None:
+            check_choice("baseline", baseline, DATAFLOWS)
+        self.chip, self.model_name = chip, model.name
+        self._model, self._baseline = model, baseline
+        self._options = Options(allocation, depthwise, dict(layers or {}))
+        self._calibration: Values | None = None
+        self._notes: list[str] = []
+        if calibration is not None and model.needs_calibration:
+            self._calibration = self._match(calibration)
+            self._notes.append(f"Quantised to int8 from {_count(self._calibration)} calibration samples.")
+        elif calibration is not None:
+            self._notes.append("The model is already quantised, so the calibration samples were not used.")
+        if not any(-1 in signature.shape for signature in self.inputs):
+            _ = self._shaped.compiled
+
+    @property
+    def inputs(self) -> tuple[Signature, ...]:
+        return tuple(self._model.inputs)
+
+    @property
+    def outputs(self) -> tuple[Signature, ...]:
+        return tuple(self._model.outputs)
+
+    def estimate(self) -> Report:
+        """The cycles and energy of one batch, which is one sample unless the model was loaded for more."""
+        return priced(reporting.with_layers(self._report("sim", self._shaped.graph.batch), self._layers))
+
+    def timeline(self) -> list[Span]:
+        """When each engine works in one batch."""
+        return reporting.spans_of(self._shaped)
+
+    def listing(self) -> str:
+        """The instructions and DRAM of each chip segment, and the host layers between them."""
+        build = self._shaped if self._model.needs_calibration and self._calibration is None else self._quantised
+        return "\n\n".join(
+            listing(build.compiled[segment].binary)
+            if isinstance(segment, ChipSegment)
+            else "\n".join(f"host layer {layer.name!r}" for layer in segment.layers)
+            for segment in build.graph.segments
+        )
+
+    def run(
+        self,
+        x: Any,
+        backend: str = "sim",
+        *,
+        labels: Any = None,
+        progress: Progress | None = None,
+        vcd: Path | None = None,
+    ) -> Result:
+        """`x` is an array of samples, or one for each input by name. `progress` is told (done, total)."""
+        check_choice("backend", backend, BACKENDS)
+        if vcd is not None and backend != "rtl":
+            raise InputError("a waveform comes from the Verilog: use --backend rtl with --vcd")
+        samples, classes = self._take(x, labels)
+        if backend == "float":
+            return self._result(backend, samples, self._model.run_float(samples), classes)
+        build = self._calibrated(samples)
+        if backend == "rtl":
+            verilog = Verilog(build, vcd)
+            outputs = run_graph(build.graph, samples, verilog.run, progress)
+            return self._result(backend, samples, outputs, classes, verilog)
+        runner: SegmentRunner = build.simulate
+        if backend == "reference":
+            from gridbeat.npu.reference import run_segment as runner
+        return self._result(backend, samples, run_graph(build.graph, samples, runner, progress), classes)
+
+    def verify(self, x: Any, *, progress: Progress | None = None, vcd: Path | None = None) -> Verdict:
+        """Runs the simulator and the Verilog, and compares their outputs and the cycle of every instruction."""
+        samples, _ = self._take(x, None)
+        build = self._calibrated(samples)
+        verilog = Verilog(build, vcd)
+        outputs = run_graph(build.graph, samples, verilog.compare, progress)
+        return Verdict(self._result("sim", samples, outputs, None), verilog.mismatch)
+
+    def write_test_bench(self, out: Path, x: Any = None) -> list[Path]:
+        """Memory images, expected outputs and a self-checking bench for the first batch of `x`, or for seeded noise."""
+        from gridbeat.npu import rtl
+
+        samples, _ = self._take(self._noise() if x is None else x, None)
+        build, cases = self._calibrated(samples), []
+
+        def record(segment: ChipSegment, tensors: Values) -> Values:
+            cases.append((build.compiled[segment].binary, tensors, build.simulate(segment, tensors)))
+            return cases[-1][2]
+
+        run_batch(build.graph, take_batch(build.graph, samples, 0), record)
+        return rtl.write_test_bench(out, cases)
+
+    @cached_property
+    def _shaped(self) -> Build:
+        """For timing, which needs no calibration: the graph's structure does not depend on it."""
+        graph = self._model.graph(None)
+        names = [layer.name for layer in reporting.layers_of(graph)]
+        for pattern in self._options.layers:
+            if not any(matches(name, pattern) for name in names):
+                raise InputError(f"{self.model_name}: no layer is named {pattern!r}; `estimate` lists the names")
+        return Build(graph, self.chip, self._options)
+
+    @cached_property
+    def _quantised(self) -> Build:
+        if not self._model.needs_calibration:
+            return self._shaped
+        return Build(self._model.graph(self._calibration), self.chip, self._options)
+
+    @cached_property
+    def _layers(self) -> list[LayerReport]:
+        return reporting.timed_layers(self._shaped, self._baseline)
+
+    @cached_property
+    def _float_errors(self) -> dict[str, float]:
+        assert self._calibration is not None
+        few = {name: values[:ERROR_SAMPLES] for name, values in self._calibration.items()}
+        return self._model.layer_errors(self._quantised.graph, few)
+
+    def _match(self, x: Any) -> Values:
+        self._model.require_weights()
+        samples = match_inputs(x, self.inputs)
+        if any(-1 in signature.shape for signature in self.inputs):
+            self._model = self._model.with_shapes({name: values.shape[1:] for name, values in samples.items()})
+        return samples
+
+    def _take(self, x: Any, labels: Any) -> tuple[Values, Any]:
+        samples = self._match(x)
+        return samples, None if labels is None else scoring.checked_labels(labels, _count(samples), self.outputs[0])
+
+    def _calibrated(self, samples: Values) -> Build:
+        if self._model.needs_calibration and self._calibration is None:
+            self._calibration = {name: np.array(values[:CALIBRATION_SAMPLES]) for name, values in samples.items()}
+            count = _count(self._calibration)
+            self._notes.append(f"Quantised to int8 from the first {count} inputs; --calibration gives other samples.")
+        return self._quantised
+
+    def _noise(self) -> Values:
+        rng, graph = np.random.default_rng(0), self._shaped.graph
+        shapes = [(signature, (graph.batch, *signature.shape)) for signature in graph.inputs]
+        return {
+            s.name: (rng.random(shape) if np.dtype(s.dtype).kind == "f" else rng.integers(0, 128, shape)).astype(
+                s.dtype
+            )
+            for s, shape in shapes
+        }
+
+    def _report(self, backend: str, samples: int) -> Report:
+        return Report(
+            model=self.model_name,
+            chip=self.chip,
+            backend=backend,
+            samples=samples,
+            batch=self._shaped.graph.batch,
+            baseline=self._baseline,
+            notes=[*self._model.notes, *self._notes],
+            warnings=list(self._model.warnings),
+        )
+
+    def _result(
+        self, backend: str, samples: Values, outputs: Values, classes: Any, verilog: Verilog | None = None
+    ) -> Result:
+        layers = self._layers if backend in ("sim", "rtl") else reporting.untimed_layers(self._shaped.graph)
+        report = reporting.with_layers(self._report(backend, _count(samples)), layers)
+        if verilog:
+            for layer, source in zip(report.layers, reporting.layers_of(self._quantised.graph), strict=True):
+                layer.cycles = verilog.layer_cycles.get(source, 0)
+            report = reporting.with_totals(report, report.layers)
+        if classes is not None:
+            report.accuracy = float(np.mean(scoring.top_1(outputs[self.outputs[0].name]) == classes))
+        if self._model.needs_calibration and backend != "float":
+            self._compare_with_float(report, samples, outputs)
+        return Result(outputs, priced(report))
+
+    def _compare_with_float(self, report: Report, samples: Values, outputs: Values) -> None:
+        real, first = self._model.run_float(samples), self.outputs[0]
+        if scoring.is_classifier(first):
+            report.float_agreement = float(
+                np.mean(scoring.top_1(outputs[first.name]) == scoring.top_1(real[first.name]))
+            )
+        for name, values in outputs.items():
+            if values.shape == real[name].shape:
+                similarity = scoring.cosine_similarity(values, real[name])
+                report.notes.append(
+                    f"Output {name!r} has a cosine similarity of {similarity:.4f} with the float model's."
+                )
+        for layer in report.layers:
+            layer.float_error = self._float_errors.get(layer.name)
+
+
+def _count(samples: Values) -> int:
+    return len(next(iter(samples.values())))

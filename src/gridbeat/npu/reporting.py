@@ -1,0 +1,91 @@
+"""Puts the report of a graph together from its segments' layers."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from gridbeat.chip import Chip
+from gridbeat.npu.accounting import account, repeated
+from gridbeat.npu.accounting.timeline import timeline
+from gridbeat.npu.backends import Build
+from gridbeat.npu.graph import ChipSegment, Conv, Graph, Layer, MatMul
+from gridbeat.npu.scalesim import baseline_cycles
+from gridbeat.npu.timing import schedule
+from gridbeat.report import LayerReport, Report, Span
+
+MOST_SPANS = 12_000
+
+
+def layers_of(graph: Graph) -> Iterator[Layer]:
+    for segment in graph.segments:
+        yield from segment.layers
+
+
+def untimed_layers(graph: Graph) -> list[LayerReport]:
+    return [LayerReport(name=layer.name, kind=layer.kind, macs=layer.macs) for layer in layers_of(graph)]
+
+
+def timed_layers(build: Build, baseline: str | None) -> list[LayerReport]:
+    """For one batch. Host layers take none of the chip's cycles, and their multiply-adds are not the chip's."""
+    reports: list[LayerReport] = []
+    for segment in build.graph.segments:
+        if isinstance(segment, ChipSegment):
+            reports += account(build.compiled[segment])
+        else:
+            reports += [
+                LayerReport(name=layer.name, kind="host", macs=layer.macs, cycles=0) for layer in segment.layers
+            ]
+    if baseline:
+        for report, layer in zip(reports, layers_of(build.graph), strict=True):
+            report.baseline_cycles = _textbook_cycles(layer, baseline, build.chip)
+    return reports
+
+
+def _textbook_cycles(layer: Layer, dataflow: str, chip: Chip) -> int | None:
+    """On one array of the chip's size, a group at a time. None for a layer that has no multiply-adds for an array."""
+    products = []
+    for operation in layer.operations if layer.macs else ():
+        output = operation.output
+        if isinstance(operation, Conv):
+            groups, kernel = operation.groups, operation.window.kernel
+            length = kernel[0] * kernel[1] * operation.input.channels // groups
+            products.append((groups, output.pixels, length, output.channels // groups))
+        elif isinstance(operation, MatMul):
+            products.append((output.shape[0], output.shape[2], operation.left.channels, output.channels))
+    cycles = (count * baseline_cycles(dataflow, chip.npu.rows, chip.npu.cols, *sizes) for count, *sizes in products)
+    return sum(cycles) or None
+
+
+def with_layers(report: Report, layers: list[LayerReport]) -> Report:
+    """The report with one batch's layers scaled to its samples."""
+    npu = report.chip.npu
+    pes = npu.processors * npu.rows * npu.cols
+    return with_totals(report, [repeated(layer, report.samples, report.batch, pes) for layer in layers])
+
+
+def with_totals(report: Report, layers: list[LayerReport]) -> Report:
+    totals: dict[str, object] = {"layers": layers, "macs": sum(layer.macs for layer in layers)}
+    if all(layer.cycles is not None for layer in layers) and report.backend not in ("reference", "float"):
+        npu, cycles = report.chip.npu, sum(layer.cycles or 0 for layer in layers)
+        on_chip = sum(layer.macs for layer in layers if layer.kind != "host")
+        events: Counter[str] = Counter()
+        for layer in layers:
+            events.update(layer.events)
+        totals |= {
+            "cycles": cycles,
+            "utilization": on_chip / (cycles * npu.processors * npu.rows * npu.cols) if cycles else 0.0,
+            "events": dict(events),
+            "baseline_cycles": sum(layer.baseline_cycles or 0 for layer in layers) if report.baseline else None,
+        }
+    return report.model_copy(update=totals)
+
+
+def spans_of(build: Build) -> list[Span]:
+    spans: list[Span] = []
+    layer = cycle = 0
+    for segment in build.graph.segments:
+        if isinstance(segment, ChipSegment) and segment.layers:
+            compiled = build.compiled[segment]
+            spans += timeline(compiled, layer, cycle, max(MOST_SPANS // len(build.compiled), 16))
+            cycle += schedule(compiled.binary).cycles
+        layer += len(segment.layers)
+    return spans

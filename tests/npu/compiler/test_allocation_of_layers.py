@@ -1,0 +1,68 @@
+"""Sharing a layer between several systolic processors."""
+
+import numpy as np
+import pytest
+from support.layers import checked, convolution, cost, instructions
+
+from gridbeat.chip import load_chip
+from gridbeat.npu import isa, timing
+from gridbeat.npu.compiler import Options
+
+FOUR_BY_32 = load_chip("edge", {"npu.rows": 32, "npu.cols": 32, "memory.port_bytes": 64})
+EDGE = load_chip("edge")
+
+
+def test_column_j_holds_filters_j_and_every_cols_th_after():
+    chip = load_chip("edge", {"npu.processors": 1, "npu.cols": 4, "memory.port_bytes": 4})
+    segment, inputs = convolution((4, 4), 4, 12)
+    segment.layers[0].operations[0].weights[:] = np.arange(12).reshape(12, 1, 1, 1)
+    binary = checked((segment, inputs), chip).binary
+    (region,) = (region for region in binary.regions if region.name.startswith("weights"))
+    slots = region.content().reshape(-1, 4)[-12:]
+    assert [sorted(set(slots[:, column])) for column in range(4)] == [[0, 4, 8], [1, 5, 9], [2, 6, 10], [3, 7, 11]]
+
+
+def test_packing_fills_whole_processors_and_gives_the_remainder_to_one():
+    layer = convolution((7, 10), 64, 32, kernel=3)
+    assert cost(layer, FOUR_BY_32).rows == [32, 32, 6, 0]
+    assert cost(layer, FOUR_BY_32, allocation="even").rows == [18, 18, 17, 17]
+
+
+def test_a_freed_processor_is_gated_and_saves_energy_at_the_same_array_time():
+    layer = convolution((7, 10), 64, 32, kernel=3)
+    packed, even = cost(layer, FOUR_BY_32), cost(layer, FOUR_BY_32, allocation="even")
+    assert (packed.processors_used, even.processors_used) == (3, 4)
+    assert packed.events["column_read_bytes"] * 4 == even.events["column_read_bytes"] * 3
+    assert packed.events["processor_cycles"] == 3 * packed.cycles
+    assert packed.events["macs"] == even.events["macs"] == packed.macs
+
+
+def test_freed_processors_take_other_filters_when_that_is_sooner():
+    layer = convolution((4, 4), 128, 128, kernel=3)
+    packed, even = cost(layer, EDGE), cost(layer, EDGE, allocation="even")
+    assert packed.rows == [32, 32, 32, 32]
+    assert (packed.cycles - packed.lost_cycles["dram"]) * 2.5 < even.cycles - even.lost_cycles["dram"]
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4, 8, 16, 32, 64])
+def test_spare_columns_compute_neighbouring_pixels(channels):
+    layer = convolution((32, 32), channels, 8, kernel=3)
+    packed, even = cost(layer, FOUR_BY_32), cost(layer, FOUR_BY_32, allocation="even")
+    assert (packed.columns_used, even.columns_used) == (32, 8)
+    assert packed.cycles < even.cycles
+
+
+@pytest.mark.parametrize(("channels", "each"), [(32, 32), (16, 16), (4, 16)])
+def test_tiles_follow_each_other_without_a_gap(channels, each):
+    """A tile takes max(K, rows) cycles, across instructions too."""
+    chip = load_chip("edge", {"npu.processors": 1, "npu.cols": 8})
+    compiled = checked(convolution((8, 16), channels, 64), chip, Options("even"))
+    program = compiled.binary.instructions
+    runs = [moment for moment in timing.trace(compiled.binary) if isinstance(program[moment.position], isa.Multiply)]
+    tiles = instructions(compiled, isa.Multiply)[0].tiles
+    assert min(np.diff([moment.start for moment in runs])) == tiles * each
+
+
+def test_fill_and_drain_are_paid_once_for_a_layer():
+    small, large = (cost(convolution((16, side), 64, 64), EDGE).lost_cycles["fill_drain"] for side in (16, 64))
+    assert 0 < small == large < 100
