@@ -52,15 +52,15 @@ def test_spare_columns_compute_neighbouring_pixels(channels):
     assert packed.cycles < even.cycles
 
 
-@pytest.mark.parametrize(("channels", "each"), [(32, 32), (16, 16), (4, 16)])
-def test_tiles_follow_each_other_without_a_gap(channels, each):
+@pytest.mark.parametrize("channels", [32, 16, 4])
+def test_tiles_follow_each_other_without_a_gap(channels):
     """A tile takes max(K, rows) cycles, across instructions too."""
     chip = load_chip("edge", {"npu.processors": 1, "npu.cols": 8})
     compiled = checked(convolution((8, 16), channels, 64), chip, Options("even"))
     program = compiled.binary.instructions
     runs = [moment for moment in timing.trace(compiled.binary) if isinstance(program[moment.position], isa.Multiply)]
-    tiles = instructions(compiled, isa.Multiply)[0].tiles
-    assert min(np.diff([moment.start for moment in runs])) == tiles * each
+    (multiply,) = instructions(compiled, isa.Multiply)
+    assert min(np.diff([moment.start for moment in runs])) == multiply.tiles * max(multiply.products(16), 16)
 
 
 def test_fill_and_drain_are_paid_once_for_a_layer():
