@@ -39,16 +39,14 @@ def multiply(
             for tap in range(partial_entries):
                 packed, spaced = whole_bytes + tap * i.last_channels, whole_bytes + tap * g.slot_channels
                 _widen(operands, to + packed, rows, at + spaced, i.last_channels, i.row_zero)
+            operands[to + products] = 0  # completes the last pair of an odd number
         for tile in range(tiles):
             for column in range(0, g.cols, LANES):
                 at = (i.column + tile * i.tile_stride) * g.cols + column
-                block = zero_block()
-                for k in range(0, products - 1, 2):
-                    even, odd = as16(load(columns, at)), as16(load(columns, at + step))
+                block, last = zero_block(), at + (products - 1) * step
+                for k in range(0, products, 2):
+                    even, odd = as16(load(columns, at)), as16(load(columns, min(at + step, last)))
                     block = add_products(block, operands, k, pair(even - i.column_zero, odd - i.column_zero))
                     at += 2 * step
-                if products & 1:
-                    last = pair(as16(load(columns, at)) - i.column_zero, as16(0))
-                    block = add_products(block, operands, products - 1, last)
                 to = (i.accumulator + tile * i.rows + first_row) * g.padded_cols + column
                 store_block(sums, to, g.padded_cols, block, block_rows, i.keep > 0)

@@ -3,16 +3,11 @@
 from gridbeat.npu.graph import Array
 from gridbeat.npu.sim.decoding import Fields
 from gridbeat.npu.sim.kernel import Fault, fits, inlined, kernel
-from gridbeat.npu.sim.lanes import LANES, Values, copy_bytes, lane_numbers, load, store, where
+from gridbeat.npu.sim.lanes import LANES, copy_bytes, load, set_bytes, store
 from gridbeat.npu.sim.state import Share, Sizes
 
-
-@inlined
-def _put(memory: Array, at: int, values: Values, count: int) -> None:
-    if count >= LANES:
-        store(memory, at, values)
-    else:
-        store(memory, at, where(lane_numbers() < count, values, load(memory, at)))
+Pixel = tuple[int, int, int]
+"""An address, x and y."""
 
 
 @inlined
@@ -21,8 +16,7 @@ def _copy_slot(memory: Array, to: int, buffer: Array, address: int, g: Sizes) ->
     if g.slot_channels == LANES:
         store(memory, to, load(buffer, at))
     else:
-        for byte in range(0, g.slot_channels, LANES):
-            _put(memory, to + byte, load(buffer, at + byte), g.slot_channels - byte)
+        copy_bytes(memory, to, buffer, at, g.slot_channels)
 
 
 @kernel
@@ -56,6 +50,35 @@ def _check_wrap(i: Fields, g: Sizes) -> None:
         raise Fault("skips before a row has all its taps")
 
 
+@inlined
+def _gather_line(i: Fields, g: Sizes, buffer: Array, rows: Array, to: int, count: int, pixel: Pixel) -> None:
+    """The windows of `count` rows that no wrap divides."""
+    address, x, y = pixel
+    step, plane_bytes = i.stride_x * g.slot_words, i.kernel_rows * i.taps * g.slot_channels
+    reach = (count - 1) * step + (i.planes - 1) * i.plane_stride + g.slot_words
+    for kernel_row in range(i.kernel_rows):
+        width = i.width if fits(y + kernel_row * i.dilation_y, 1, i.height) else 0
+        for tap in range(i.taps):
+            left = x + i.left + tap * i.dilation_x
+            first = address + kernel_row * i.kernel_row_stride + tap * i.dilation_x * g.slot_words
+            plain = fits(left, (count - 1) * i.stride_x + 1, width) & fits(first, reach, g.buffer_words)
+            for plane in range(i.planes):
+                at, entry = first + plane * i.plane_stride, to + plane * plane_bytes
+                if plain & (g.slot_channels == LANES):
+                    # LLVM would unroll a counted loop, at twice the cost for so few rounds.
+                    byte, end = at * g.word_bytes, entry + count * g.row_stride
+                    while entry < end:
+                        store(rows, entry, load(buffer, byte))
+                        entry, byte = entry + g.row_stride, byte + step * g.word_bytes
+                    continue
+                for row in range(count):
+                    if fits(left + row * i.stride_x, 1, width):
+                        _copy_slot(rows, entry + row * g.row_stride, buffer, at + row * step, g)
+                    else:
+                        set_bytes(rows, entry + row * g.row_stride, i.zero_point, g.slot_channels)
+            to += g.slot_channels
+
+
 @kernel
 def gather(i: Fields, g: Sizes, share: Share, rows_left: int, buffer: Array, rows: Array) -> None:
     if i.rows > g.rows:
@@ -63,27 +86,18 @@ def gather(i: Fields, g: Sizes, share: Share, rows_left: int, buffer: Array, row
     if not fits(i.target, i.planes * i.kernel_rows * i.taps, g.row_entries):
         raise Fault("writes outside the row memories")
     address, x, y = i.source + share.source_0, i.x + share.x, i.y + share.y
-    plane_bytes = i.kernel_rows * i.taps * g.slot_channels
-    passed = 0
-    for row in range(min(i.rows, rows_left)):
+    row, live_rows, passed = 0, min(i.rows, rows_left), 0
+    while row < live_rows:
         if x >= i.x_limit:
             x, y, address = x - i.x_limit, y + i.stride_y, address + i.wrap_words
             if row:
                 _check_wrap(i, g)
                 passed += i.wrap_gap - i.stride_x
-        if passed + (i.taps - 1) * i.dilation_x >= i.span:
+        count = live_rows - row
+        if x + (count - 1) * i.stride_x >= i.x_limit:
+            count = max((i.x_limit - 1 - x) // i.stride_x, 0) + 1
+        if passed + (count - 1) * i.stride_x + (i.taps - 1) * i.dilation_x >= i.span:
             raise Fault("has a span that ends before a row has all its taps")
-        to = row * g.row_stride + i.target * g.slot_channels
-        for kernel_row in range(i.kernel_rows):
-            row_inside = fits(y + kernel_row * i.dilation_y, 1, i.height)
-            for tap in range(i.taps):
-                if row_inside & fits(x + i.left + tap * i.dilation_x, 1, i.width):
-                    first = address + kernel_row * i.kernel_row_stride + tap * i.dilation_x * g.slot_words
-                    for plane in range(i.planes):
-                        _copy_slot(rows, to + plane * plane_bytes, buffer, first + plane * i.plane_stride, g)
-                else:
-                    for plane in range(i.planes):
-                        for byte in range(0, g.slot_channels, LANES):
-                            _put(rows, to + plane * plane_bytes + byte, i.zero_point, g.slot_channels - byte)
-                to += g.slot_channels
-        x, address, passed = x + i.stride_x, address + i.stride_x * g.slot_words, passed + i.stride_x
+        _gather_line(i, g, buffer, rows, row * g.row_stride + i.target * g.slot_channels, count, (address, x, y))
+        slots = count * i.stride_x
+        row, x, address, passed = row + count, x + slots, address + slots * g.slot_words, passed + slots

@@ -185,3 +185,12 @@ def copy_bytes(typing: Any, target: Any, to: Any, source: Any, at: Any, count: A
         cgutils.raw_memcpy(builder, start, origin, given[4], 1)
 
     return types.void(target, types.intp, source, types.intp, types.intp), emit
+
+
+@intrinsic
+def set_bytes(typing: Any, target: Any, to: Any, value: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        start = pointer(context, builder, target, given[0], given[1], ir.IntType(8))
+        cgutils.memset(builder, start, given[3], given[2])
+
+    return types.void(target, types.intp, types.int8, types.intp), emit

@@ -1,15 +1,18 @@
 """Multiply-adds of lanes, two 16-bit products at a time: most hosts have one instruction for that."""
 
+import os
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
+from numba.core.codegen import get_host_cpu_features
 
 from gridbeat.npu.sim.kernel import intrinsic
 from gridbeat.npu.sim.lanes import LANES, Lanes, broadcast, pointer, shuffle, vector
 
-BLOCK_ROWS = 8 if binding.get_process_triple().startswith(("aarch64", "arm64")) else 16
-"""Rows whose sums stay in the host's registers."""
+_FEATURES = os.environ.get("NUMBA_CPU_FEATURES") or get_host_cpu_features()
+BLOCK_ROWS = 16 if "+avx512bw" in _FEATURES else 4
+"""Rows whose sums stay in the host's registers, which on most hosts are a half or a quarter as wide as the lanes."""
 OPERAND_STRIDE = (1 << 16) + 2 * LANES
 """Between the rows of a block's operands: the largest row memory, and enough more to spread them over cache sets."""
 
