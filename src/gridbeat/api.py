@@ -49,9 +49,9 @@ def load_model(path: PathLike, **options: Any) -> Model:
         raise InputError(f"{path}: a spiking network needs no importing; give its path to `compile`")
     given = checked(options, [name for name in OPTIONS[kind] if name in IMPORTING], f"importing {path}")
     if kind is Kind.TOPOLOGY:
-        from gridbeat.npu.scalesim.topology import load_topology
+        from gridbeat.npu.scalesim.topology import Topology
 
-        return load_topology(path, **given)
+        return Topology(path, **given)
     from gridbeat.npu import importers
 
     if not isinstance(given.get("shape", {}), Mapping):

@@ -35,7 +35,7 @@ def rtl(
         if unit not in (None, own):
             raise InputError(f"{model} does not run on --unit {unit}; use --unit {own}, or leave out --model")
         job = prepare(model, chip, samples, npu, spiking, "any samples")
-        bench = job.program.write_test_bench(out, job.samples.first(None if job.spiking else 1).x)
+        bench = job.program.write_test_bench(out, job.samples.x)
         written = [*import_module(f"gridbeat.{own}.rtl").write_rtl(job.program.chip, out), *bench]
         for line in (*job.samples.notes, *job.samples.warnings):
             typer.echo(printable(line), err=True)

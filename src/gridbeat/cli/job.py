@@ -11,8 +11,6 @@ from gridbeat.options import IMPORTING, OPTIONS, Kind, checked, kind_of
 from gridbeat.report import Result
 from gridbeat.samples.loading import Samples, load_samples, load_spikes, random_samples, random_spikes
 
-CALIBRATION_SAMPLES = 100
-
 Need = Literal["samples", "any samples", "shapes"]
 """What a command does without `--input`: refuse, make a sample up, or go on with shapes alone."""
 
@@ -21,7 +19,6 @@ Need = Literal["samples", "any samples", "shapes"]
 class Job:
     program: Any
     samples: Samples
-    spiking: bool
 
     def annotated(self, result: Result) -> Result:
         notes, warnings = tuple(self.samples.notes), tuple(dict.fromkeys(self.samples.warnings))
@@ -45,7 +42,7 @@ def prepare(path: Path, chip: ChipFlags, given: SampleFlags, npu: NpuFlags, spik
             samples = load_spikes(given.input, program.inputs).first(given.limit)
         else:
             samples = random_spikes(program.inputs) if _made_up(path, need) else Samples({})
-        return Job(program, samples, True)
+        return Job(program, samples)
 
     model = api.load_model(path, **{name: options.pop(name) for name in IMPORTING if name in options})
     if need != "shapes":
@@ -54,21 +51,16 @@ def prepare(path: Path, chip: ChipFlags, given: SampleFlags, npu: NpuFlags, spik
         raise InputError(f"{path} is quantised already, so it takes no calibration; leave those options out")
     if given.input:
         samples = load_samples(given.input, model.inputs, *given.scaling()).first(given.limit)
+        if any(-1 in each.shape for each in model.inputs):
+            model = model.with_shapes({name: values.shape[1:] for name, values in samples.x.items()})
     else:
         samples = random_samples(model.inputs) if _made_up(path, need) else Samples({})
-    if samples.x and any(-1 in each.shape for each in model.inputs):
-        model = model.with_shapes({name: values.shape[1:] for name, values in samples.x.items()})
-
     if given.calibration:
         calibration = load_samples(given.calibration, model.inputs, *given.scaling())
         options["calibration"] = calibration.x
         samples.warnings += calibration.warnings
-    elif model.needs_calibration and samples.x:
-        first = samples.first(CALIBRATION_SAMPLES)
-        options["calibration"] = first.x
-        samples.notes.append(f"No --calibration was given, so calibration used the first {len(first)} of the inputs.")
     samples.notes += config.notes
-    return Job(api.compile(model, config, **options), samples, False)
+    return Job(api.compile(model, config, **options), samples)
 
 
 def _made_up(path: Path, need: Need) -> bool:

@@ -139,7 +139,7 @@ def _naming(values: Any, path: Path) -> Any:
 def class_labels(labels: Array, count: int) -> Array:
     """One class number for each sample, from numbers or one-hot rows."""
     if labels.dtype.kind in "biuf":
-        if labels.size == count and (labels == np.round(labels.astype(np.float64))).all():
+        if labels.size == count and np.isfinite(labels).all() and not (labels % 1).any():
             return labels.reshape(count).astype(np.int64)
         if labels.ndim == 2 and len(labels) == count and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
             return labels.argmax(1)

@@ -28,7 +28,6 @@ class _Settings:
     def __init__(self, path: Path) -> None:
         self.path = path
         parser = configparser.ConfigParser(inline_comment_prefixes=("#", ";"), interpolation=None)
-        parser.optionxform = str  # type: ignore[method-assign, assignment]
         # An indented line would continue the value before it.
         lines = [line.strip() for line in read_text(path, ChipError).split("\n")]
         try:
@@ -36,12 +35,12 @@ class _Settings:
         except configparser.Error as error:
             problem = " ".join(str(error).split())[:300]
             raise ChipError(f"{path}: {problem}; a config has [sections] of `Key: value` lines") from None
-        self.unread = {key.lower(): (key, text) for section in parser.values() for key, text in section.items()}
+        self.unread = {key: text for section in parser.values() for key, text in section.items()}
 
     def take(self, *names: str, default: str | None = None) -> str:
         for name in names:
             if name.lower() in self.unread:
-                return self.unread.pop(name.lower())[1].strip("\"', ")
+                return self.unread.pop(name.lower()).strip("\"', ")
         if default is None:
             raise ChipError(f"{self.path}: {names[0]} is missing; add it under [architecture_presets]")
         return default
@@ -89,7 +88,7 @@ def load_config(path: Path) -> Config:
         f"Dataflow {dataflow} sets the baseline alone: gridbeat's own arrays are output-stationary."
     ]
     if settings.unread:
-        notes.append(f"Ignored in {path.name}: {_ignored([key for key, _ in settings.unread.values()])}.")
+        notes.append(f"Ignored in {path.name}: {_ignored(list(settings.unread))}.")
     return Config(chip, dataflow, tuple(notes))
 
 
@@ -100,5 +99,5 @@ def _ignored(keys: list[str]) -> str:
         "memory banks and layout": ("bank", "layout"),
         "request buffers": ("requestbuffer",),
     }
-    named = (next((kind for kind, marks in kinds.items() if any(m in key.lower() for m in marks)), key) for key in keys)
+    named = (next((kind for kind, marks in kinds.items() if any(m in key for m in marks)), key) for key in keys)
     return ", ".join(dict.fromkeys(named))

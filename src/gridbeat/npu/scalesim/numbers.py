@@ -2,8 +2,8 @@
 
 import re
 
-# Three zeros after a point could be a thousands separator, so they do not match.
-_WHOLE = re.compile(r"\+?([0-9]{1,15})(\.00?)?")
+# 1.000 and the 024 of 1,024 come from thousands separators, so they do not match.
+_WHOLE = re.compile(r"\+?(?!0[0-9]{2}$)([0-9]{1,15})(\.00?)?")
 
 
 def whole_number(text: str) -> int | None:

@@ -51,6 +51,11 @@ class Row:
     def products(self) -> int:
         return self.filter_height * self.filter_width * (1 if self.depthwise else self.channels)
 
+    @property
+    def largest_tensor(self) -> int:
+        down, across, channels = self.output_shape
+        return max(self.height * self.width * self.channels, down * across * channels, self.products * channels)
+
 
 def read_rows(path: Path) -> tuple[list[Row], list[str]]:
     """The layers, and notes of what in the file was ignored."""
@@ -152,7 +157,6 @@ def _row(cells: list[str], columns: tuple[str, ...], place: str) -> Row:
                 "count the padding in the input's size"
             )
         row = Row(name, height, width, filter_height, filter_width, channels, filters, stride, "DP" in name)
-    down, across, channels = row.output_shape
-    if max(row.height * row.width * row.channels, down * across * channels, row.products * channels) > MAX_VALUES:
+    if row.largest_tensor > MAX_VALUES:
         raise ModelError(f"{place}: {name!r} has a tensor of more than {MAX_VALUES:,} values; split the layer")
     return row
