@@ -75,7 +75,8 @@ class Format:
     depth: int = 1
 
     def pack(self, **values: ArrayLike) -> Array:
-        words, offset = np.zeros(1, np.uint64), 0
+        words: Array = np.zeros(1, np.uint64)
+        offset = 0
         for name, (bits, _) in self.fields.items():
             words = words | (np.asarray(values[name], np.int64) & (1 << bits) - 1).astype(np.uint64) << offset
             offset += bits

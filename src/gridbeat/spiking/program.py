@@ -131,9 +131,8 @@ class SpikingProgram:
     def _spiking_node(self, name: str) -> Group:
         groups = {group.name: group for group in self.network.populations if group.spiking}
         if name not in groups:
-            raise InputError(
-                f"--record {name}: {self.model_name} has no spiking node of that name; it has {', '.join(groups) or 'none'}"
-            )
+            known = ", ".join(groups) or "none"
+            raise InputError(f"--record {name}: {self.model_name} has no spiking node of that name; it has {known}")
         return groups[name]
 
     def _stimuli(self, x: Any) -> Stimuli:

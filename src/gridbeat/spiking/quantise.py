@@ -16,7 +16,7 @@ READOUT_ACTIVITY = 0.25
 
 @dataclass(frozen=True)
 class Quantised:
-    """A neuron's sum of weights, shifted left by `shift`, is in the units of its state. One of those is `unit` volts."""
+    """A neuron's sum of weights, shifted left by `shift`, is in counts of its state. One count is `unit` volts."""
 
     network: Network
     chip: Spiking

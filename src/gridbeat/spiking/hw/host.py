@@ -81,7 +81,7 @@ class HostPort(wiring.Component):
             fifos.incoming.ready.eq(replies.ready),
         ]
         next_now = (now + 1) & settings.ring_mask
-        with m.FSM():
+        with m.FSM() as fsm:
             with m.State("inputs"):
                 m.d.comb += spike.eq(commands.valid & (commands.payload.kind == Command.SPIKE))
                 m.d.comb += commands.ready.eq(~spike | spike_taken)
@@ -91,7 +91,6 @@ class HostPort(wiring.Component):
                 with m.If(commands.valid & (commands.payload.kind == Command.STEP)):
                     m.next = "input barrier"
             with m.State("clear"):
-                m.d.comb += control.clear.eq(1)
                 m.d.sync += slot.eq(slot + 1)
                 with m.If(slot == settings.last_slot):
                     m.d.sync += [slot.eq(0), now.eq(next_now)]
@@ -102,7 +101,6 @@ class HostPort(wiring.Component):
                 with m.If(quiet):
                     m.next = "go"
             with m.State("go"):
-                m.d.comb += control.go.eq(1)
                 m.next = "level barrier"
             with m.State("level barrier"):
                 with m.If(quiet & (level == settings.last_level)):
@@ -121,4 +119,5 @@ class HostPort(wiring.Component):
                     with m.If(replies.ready):
                         m.d.sync += now.eq(next_now)
                         m.next = "inputs"
+        m.d.comb += [control.clear.eq(fsm.ongoing("clear")), control.go.eq(fsm.ongoing("go"))]
         return m

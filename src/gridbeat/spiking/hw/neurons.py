@@ -133,8 +133,7 @@ class NeuronBlock(wiring.Component):
         after = Mux(subtract, saturated("excess", voltage - limits.threshold), limits.reset)
         m.d.comb += [self.fired.eq(valid[3] & (voltage > limits.threshold)), self.fired_slot.eq(slot[3])]
         m.d.comb += [write.en.eq(valid[3] | control.clear), write.addr.eq(Mux(valid[3], slot[3], control.slot))]
-        with m.If(valid[3]):
-            m.d.comb += [write.data.current.eq(current), write.data.voltage.eq(Mux(self.fired, after, voltage))]
+        m.d.comb += write.data.eq(Mux(valid[3], Cat(current, Mux(self.fired, after, voltage)), 0))
 
     def _queue(self, m: Module, valid: Signal, slot: Signal) -> Any:
         """Whether packets are queued. An entry is a neuron's whole run of them, so the queue cannot overflow."""

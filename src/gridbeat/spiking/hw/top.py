@@ -49,7 +49,8 @@ class SpikingChip(wiring.Component):
         for number, core in enumerate(cores):
             m.submodules[f"core{number}"] = core
             m.d.comb += [core.number.eq(number), core.control.eq(host.control)]
-        for number, unit in enumerate([*cores, host]):
+        units: list[Any] = [*cores, host]
+        for number, unit in enumerate(units):
             wiring.connect(m, unit.link, router.links[number])
             m.d.comb += [
                 unit.load.valid.eq(self.load_valid & (self.load_unit == number)),

@@ -1,6 +1,6 @@
 """Choosing a core for each neuron."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,13 +10,10 @@ from gridbeat.errors import InputError
 from gridbeat.spiking.network import Array, Network
 from gridbeat.spiking.placement import partition
 from gridbeat.spiking.placement.limits import dealt, fixed_needs, misfit
-from gridbeat.spiking.placement.loads import Loads, Wiring
+from gridbeat.spiking.placement.loads import Loads, Wiring, nearly_fastest
 from gridbeat.spiking.placement.packing import Packer
 
-SLOWER_FOR_FEWER_PACKETS = 1.1
-FANOUT_ROUNDS = 4
-SYNAPSES_TO_TRY = 8_000_000
-"""Core counts are tried until the synapses cut add up to this."""
+FANOUT_ROUNDS = 10
 
 
 def place(network: Network, chip: Spiking, method: str = "partition") -> Array:
@@ -29,27 +26,14 @@ def place(network: Network, chip: Spiking, method: str = "partition") -> Array:
     if fewest <= chip.cores and all(need <= getattr(chip, key) for key, need in fixed_needs(network).items()):
         options.append(_packed(wiring, chip, Packer.in_order))
         if method == "partition":
-            options += [
-                _packed(wiring, chip, partial(Packer.repair, wanted=cut)) for cut in _cuts(wiring, chip, fewest)
-            ]
+            for cut in (partition.whole(wiring, chip, fewest), partition.by_level(wiring, chip)):
+                options.append(_packed(wiring, chip, partial(Packer.repair, wanted=cut)))
             if not any(options):
                 options.append(Loads(wiring, dealt(wiring, chip.cores)))
     timed = [(loads.cycles(chip), loads) for loads in options if loads and loads.fits(chip)]
     if not timed:
         raise misfit(wiring, chip, sequential=method == "sequential")
-    allowed = min(cycles for cycles, _ in timed) * SLOWER_FOR_FEWER_PACKETS
-    return min((loads for cycles, loads in timed if cycles <= allowed), key=lambda loads: loads.routed).core
-
-
-def _cuts(wiring: Wiring, chip: Spiking, fewest: int) -> Iterator[Array]:
-    yield partition.whole(wiring, chip, fewest)
-    parts = min(chip.cores, wiring.network.neuron_count)
-    one_level = len(wiring.network.level_ends) == 1
-    for _ in range(max(1, SYNAPSES_TO_TRY // max(1, len(wiring.network.synapses)))):
-        if parts < max(2, fewest + one_level):
-            return
-        yield partition.by_level(wiring, chip, parts)
-        parts //= 2
+    return min(nearly_fastest(timed), key=lambda loads: loads.routed).core
 
 
 def _packed(wiring: Wiring, chip: Spiking, pack: Callable[[Packer], Array | None]) -> Loads | None:

@@ -1,6 +1,7 @@
 """What a placement asks of each core, and what it costs in packets and cycles."""
 
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +12,19 @@ from gridbeat.spiking.network import Array, Network
 RATE = 0.05
 """The share of steps in which a neuron or input is assumed to spike. Placement sees no samples."""
 BARRIER_CYCLES = 12
+SLOWER_FOR_FEWER_PACKETS = 1.1
+
+Option = TypeVar("Option")
+
+
+def nearly_fastest(timed: list[tuple[float, Option]]) -> list[Option]:
+    allowed = min(cycles for cycles, _ in timed) * SLOWER_FOR_FEWER_PACKETS
+    return [option for cycles, option in timed if cycles <= allowed]
+
+
+def membership(group: Array) -> sparse.csr_array:
+    """A row for each member, with a 1 in its group's column."""
+    return sparse.csr_array((np.ones(len(group), np.int32), group, np.arange(len(group) + 1)))
 
 
 class Wiring:
@@ -43,8 +57,7 @@ class Loads:
         self.core = np.unique(core, return_inverse=True)[1]
         self.used = int(self.core.max()) + 1
         neurons = len(core)
-        members = sparse.csr_array((np.ones(neurons, np.int32), self.core, np.arange(neurons + 1)))
-        self.packets = (wiring.targets @ members).tocoo()
+        self.packets = (wiring.targets @ membership(self.core)).tocoo()
         """An entry for each address and each core that holds targets of it: how many."""
         self.sender = np.append(self.core, np.full(len(wiring.level) - neurons, self.used))[self.packets.row]
         self.fanout = np.bincount(self.packets.row, minlength=neurons)[:neurons] + wiring.to_host

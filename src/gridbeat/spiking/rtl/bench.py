@@ -1,6 +1,7 @@
 """A self-checking test bench, with the table writes, commands and expected replies as hex files."""
 
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -21,7 +22,8 @@ def write_bench(out: Path, tables: Tables, runs: list[tuple[Stimulus, Trace]]) -
     loads = loads_of(tables)
     sent = np.concatenate([commands_of(tables, stimulus) for stimulus, _ in runs])
     commands = _items(sent["kind"], sent["data"])
-    replies, cycles = [], 0
+    replies: list[Any] = []
+    cycles = 0
     for _, trace in runs:
         assert trace.step_ends is not None
         steps, addresses = np.divmod(trace.output_spikes, tables.neuron_count)

@@ -69,7 +69,7 @@ class Simulator:
             lanes=chip.router_lanes,
         )
         self.neurons = tables.neuron_count
-        self.fanout = np.diff(self.wires.packet_start.astype(np.int64))
+        self.fanout: Array = np.diff(self.wires.packet_start.astype(np.int64))
         self.queue_starts = run_starts(np.array([len(images[Table.FANOUT]) for images in tables.cores]))
         self.to_host = np.repeat(np.arange(len(self.fanout)), self.fanout)[self.wires.packets["destination"] == used]
 

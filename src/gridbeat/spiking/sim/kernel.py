@@ -85,7 +85,7 @@ def _route(units: Array, fifos: Array, queues: Array, senders: Array, depth: int
     """Empties every queue. `last` is the unit that the router granted last; returns the new one."""
     mask = fifos.shape[1] - 1
 
-    def serve(unit: Any, arrival: int, synapses: int) -> int:
+    def serve(unit: Any, arrival: int, synapses: Any) -> int:
         taken = max(arrival, unit.accept_at)
         first_read = max(taken + LOOKUP, unit.free_at)
         unit.accept_at = first_read - 1
@@ -175,7 +175,7 @@ def _route(units: Array, fifos: Array, queues: Array, senders: Array, depth: int
                 catch_up(number, now)
             if sender.asking >= 0 and max(sender.wake, units[uint64(sender.asking)].open_at) <= now:
                 grant(number, now)
-                last, position = int64(number), at
+                last, position = senders[uint64(at - 1)], at
                 free_lanes -= 1
                 if not free_lanes:
                     soonest = now + 1
