@@ -34,7 +34,10 @@ def processor_events(instruction: isa.Instruction, activity: Activity, geometry:
             }
         case isa.Store():
             words = sum(activity.row_tiles) * i.inner * g.slot_words
-            return {"requantisations": outputs * i.inner, "buffer_write_words": words}
+            # `_sums` has counted one read of what was written. A constant has no write, and a spread reads again.
+            unwritten = not (i.per_channel or i.multiplier)
+            again = outputs * (i.inner if unwritten else i.spread * (i.inner - 1))
+            return {"requantisations": outputs * i.inner, "buffer_write_words": words, "accumulator_reads": again}
         case isa.Multiply():
             products = i.products(g.slot_channels)
             return {
