@@ -1,0 +1,220 @@
+"""A model that came from a file."""
+
+import math
+import struct
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from gridbeat.errors import GridbeatError, InputError, ModelError
+from gridbeat.npu import ports, reference
+from gridbeat.npu.graph import Array, ChipSegment, Graph, HostSegment, Signature
+from gridbeat.npu.importers import calibration as calibrating
+from gridbeat.npu.importers import limits, signatures
+from gridbeat.npu.importers.formats.source import Source
+from gridbeat.npu.importers.lowering.batching import repeated
+from gridbeat.npu.importers.lowering.host import host_runner
+from gridbeat.npu.importers.lowering.segments import Lowering
+from gridbeat.npu.importers.model import Model, Samples
+from gridbeat.npu.importers.network import Shape, Value
+from gridbeat.npu.importers.passes import plan_of
+from gridbeat.npu.importers.scales import Scales
+from gridbeat.npu.importers.steps import Host, Plan
+
+CALIBRATION_METHODS = ("minmax", "percentile")
+ERROR_SAMPLES = 8
+"""Layers are compared with float on this many samples, since that takes the slow reference interpreter."""
+DAMAGE = (struct.error, ArithmeticError, LookupError, TypeError, ValueError, AttributeError)
+"""What following the offsets, sizes and codes of a damaged file leads to."""
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    batch: int
+    strict: bool
+    calibration_method: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.batch, int | np.integer) or not 1 <= self.batch <= limits.BATCH:
+            raise InputError(f"--batch is {self.batch!r}; give a whole number from 1 to {limits.BATCH}")
+        if self.calibration_method not in CALIBRATION_METHODS:
+            raise InputError(
+                f"there is no calibration method {self.calibration_method!r}; use {' or '.join(CALIBRATION_METHODS)}"
+            )
+
+
+@contextmanager
+def _naming(path: Path, damage: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+    try:
+        yield
+    except GridbeatError as error:
+        raise type(error)(f"{path}: {error}") from error.__cause__
+    except damage as error:
+        raise ModelError(f"{path}: the file is damaged or cut short ({error}); export or download it again") from error
+
+
+def open_model(path: Path, options: ImportOptions, shapes: Mapping[str, Sequence[int]]) -> Model:
+    with _naming(path, DAMAGE):
+        source = _read(path)
+        if not source.inputs:
+            raise ModelError("the model has no inputs; export it with one")
+        for signature in source.inputs:
+            limits.check_shape(signature.name, signature.shape, limits.ACTIVATION_VALUES)
+        return ImportedModel(path, source, options, signatures.settled(source.inputs, shapes))
+
+
+def _read(path: Path) -> Source:
+    suffix = path.suffix.lower()
+    if suffix not in (".onnx", ".tflite"):
+        raise ModelError("the NPU reads .onnx and .tflite files; export the model to one of those")
+    try:
+        if path.stat().st_size > limits.FILE_BYTES:
+            raise ModelError("the file is past the limit of 2 GiB; save its weights as external data to estimate it")
+        content = path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"cannot read the model: {error.strerror}; check the path") from None
+    if suffix == ".tflite":
+        from gridbeat.npu.importers.formats.tflite_file import TfliteFile
+
+        return TfliteFile(content)
+    from gridbeat.npu.importers.formats.onnx_file import OnnxFile
+
+    return OnnxFile(path, content)
+
+
+class ImportedModel(Model):
+    def __init__(self, path: Path, source: Source, options: ImportOptions, shapes: dict[str, Shape]) -> None:
+        self.name = path.name
+        self._path, self._source, self._options, self._shapes = path, source, options, shapes
+        self._lowerings: weakref.WeakKeyDictionary[Graph, tuple[Graph, Lowering]] = weakref.WeakKeyDictionary()
+        inputs = [replace(signature, shape=shapes[signature.name]) for signature in source.inputs]
+        outputs = [replace(out, shape=(1, *out.shape[1:])) if out.shape[:1] == (-1,) else out for out in source.outputs]
+        self._open = [signature for signature in inputs if -1 in signature.shape]
+        self.needs_calibration = any(signature.dtype.startswith("float") for signature in inputs)
+        if not self._open:
+            values = self._plan.network.values
+            outputs = [_inferred(out, values[out.name]) for out in source.outputs]
+            self.needs_calibration = bool(self._scales.to_measure)
+            self.warnings = _host_warnings(self._plan)
+        self._own_batch = signatures.own_batch(inputs, outputs)
+        self.inputs, self.outputs = (signatures.of_one_sample(ends, self._own_batch) for ends in (inputs, outputs))
+        if self._own_batch > 1:
+            self.notes = [f"The file fixes the batch size at {self._own_batch}."]
+        if options.batch > 1:
+            self._check_batch()
+
+    def with_shapes(self, shapes: dict[str, tuple[int, ...]]) -> Model:
+        if not self._open:
+            return self
+        with _naming(self._path, DAMAGE):
+            declared = [replace(signature, shape=self._shapes[signature.name]) for signature in self._source.inputs]
+            return ImportedModel(self._path, self._source, self._options, signatures.settled(declared, shapes))
+
+    def require_weights(self) -> None:
+        with _naming(self._path):
+            network = self._plan.network
+            if network.missing_file:
+                raise ModelError(
+                    f"its weights are in '{network.missing_file}', which is missing; "
+                    "put that file beside the model, or use `estimate`, which needs no weights"
+                )
+
+    def graph(self, calibration: Samples | None = None) -> Graph:
+        ranges = None
+        if calibration is not None and self.needs_calibration:
+            self.require_weights()
+            with _naming(self._path):
+                runs = math.ceil(len(calibration[self.inputs[0].name]) / self._own_batch)
+                values = self._float_values(self._scales.to_measure, calibration, runs)
+                ranges = calibrating.measure(values, runs, self._options.calibration_method)
+        with _naming(self._path):
+            with_weights = (ranges is not None or not self.needs_calibration) and not self._plan.network.missing_file
+            lowering = Lowering(self._plan, self._scales, ranges, with_weights)
+            graph = single = Graph(self.inputs, self.outputs, tuple(lowering.segments()), self._own_batch)
+        if (count := self._options.batch // self._own_batch) > 1:
+            segments = tuple(repeated(segment, count) for segment in single.segments)
+            graph = replace(single, segments=segments, batch=self._options.batch)
+        self._lowerings[graph] = replace(single), lowering
+        return graph
+
+    def run_float(self, samples: Samples) -> Samples:
+        self.require_weights()
+        with _naming(self._path):
+            return ports.run_graph(self._whole_on_host, samples, reference.run_segment)
+
+    def layer_errors(self, graph: Graph, samples: Samples) -> dict[str, float]:
+        if not self.needs_calibration:
+            return {}
+        single, lowering = self._lowerings[graph]
+        runs = math.ceil(min(len(samples[self.inputs[0].name]), ERROR_SAMPLES) / single.batch)
+        squares = {layer: np.zeros(2) for layer in lowering.probes}
+        stored: dict[str, Array] = {}
+
+        def traced(segment: ChipSegment, tensors: dict[str, Array]) -> dict[str, Array]:
+            stored.update(reference.trace_segment(segment, tensors))
+            return stored
+
+        names = list(dict.fromkeys(name for name, _ in lowering.probes.values()))
+        for run, expected in enumerate(self._float_values(names, samples, runs if names else 0)):
+            ports.run_batch(single, ports.take_batch(single, samples, run * single.batch), traced)
+            for layer, (name, view) in lowering.probes.items():
+                codes = view.gather(stored[view.tensor.name]).astype(np.float64)
+                real, truth = (codes - view.tensor.zero_point) * view.tensor.scale, expected[name].astype(np.float64)
+                squares[layer] += np.square(real - truth.reshape(real.shape)).sum(), np.square(truth).sum()
+        return {layer: math.sqrt(error / size) for layer, (error, size) in squares.items() if size}
+
+    @cached_property
+    def _plan(self) -> Plan:
+        if self._open:
+            name, shape = self._open[0].name, signatures.describe(self._open[0].shape)
+            raise ModelError(f"input '{name}' is {shape}; give the unknown sizes with --shape, or give samples")
+        network = self._source.build(self._shapes)
+        return plan_of(network, self._options.strict or network.tflite)
+
+    @cached_property
+    def _scales(self) -> Scales:
+        return Scales(self._plan)
+
+    @cached_property
+    def _whole_on_host(self) -> Graph:
+        network = self._plan.network
+        segment = HostSegment((), host_runner(network, network.nodes, network.outputs))
+        return Graph(self.inputs, self.outputs, (segment,), self._own_batch)
+
+    def _float_values(self, names: list[str], samples: Samples, runs: int) -> Iterator[Samples]:
+        network, graph = self._plan.network, self._whole_on_host
+        computed = [name for name in names if name not in network.inputs]
+        run = host_runner(network, network.needed_for(computed), computed)
+        for start in range(0, runs * graph.batch, graph.batch):
+            values = ports.take_batch(graph, samples, start)
+            values |= run(values) if computed else {}
+            yield {name: values[name] for name in names}
+
+    def _check_batch(self) -> None:
+        batch, own = self._options.batch, self._own_batch
+        if batch % own:
+            raise InputError(f"the file fixes the batch size at {own}; make --batch a multiple of that, not {batch}")
+        for name, value in {} if self._open else self._plan.network.values.items():
+            if not value.static:
+                raise InputError(f"the shape of '{name}' depends on the data; leave out --batch")
+            if value.constant is None and math.prod(value.shape) * (batch // own) > limits.BATCH_VALUES:
+                raise InputError(f"at --batch {batch}, '{name}' is past {limits.BATCH_VALUES:,} values; lower it")
+
+
+def _inferred(declared: Signature, value: Value) -> Signature:
+    return Signature(declared.name, value.shape, value.dtype) if value.ranked else declared
+
+
+def _host_warnings(plan: Plan) -> list[str]:
+    hosted = [step for step in plan.steps if isinstance(step, Host) and step.reason]
+    return [
+        f"Run on the host and left out of the cycles and energy, as {reason}: "
+        + ", ".join(f"'{step.node.name}' ({step.node.op})" for step in hosted if step.reason == reason)
+        + "."
+        for reason in dict.fromkeys(step.reason for step in hosted)
+    ]

@@ -1,0 +1,111 @@
+"""Collects a segment's layers, and moves a value into whatever layout its reader needs."""
+
+import numpy as np
+
+from gridbeat.npu.graph import Array, Conv, Copy, Layer, Operation, Requantise, Swap, Tensor, Window
+from gridbeat.npu.importers.lowering.pieces import MOST_RUNS, Places, find_pieces
+from gridbeat.npu.importers.lowering.views import Layout, View, outer_sum, rows
+from gridbeat.npu.importers.network import Shape
+from gridbeat.npu.importers.quantisation import Quantisation
+from gridbeat.report import LayerKind
+
+FEW_RUNS = 4
+"""More runs of channels than this are picked faster by the arrays, with a matrix of ones and zeros."""
+LARGEST_SELECTION = 2**22
+
+
+class Names:
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def claim(self, name: str) -> str:
+        candidate, number = name, 1
+        while candidate in self._taken:
+            number += 1
+            candidate = f"{name}#{number}"
+        self._taken.add(candidate)
+        return candidate
+
+
+class Emitter:
+    def __init__(self, tensor_names: Names, layer_names: Names) -> None:
+        self.layers: list[Layer] = []
+        self.constants: dict[str, Array | None] = {}
+        self.reader = ""
+        """The node being lowered."""
+        self._tensor_names, self._layer_names = tensor_names, layer_names
+        self._arranged: list[tuple[View, Layout, Tensor]] = []
+
+    def tensor(self, name: str, shape: tuple[int, int, int, int], quantisation: Quantisation) -> Tensor:
+        return Tensor(self._tensor_names.claim(name), shape, quantisation.scale, quantisation.zero_point)
+
+    def constant(self, name: str, codes: Array, layout: Layout, quantisation: Quantisation) -> Tensor:
+        tensor = self.tensor(name, layout.tensor_shape(codes.shape), quantisation)
+        self.constants[tensor.name] = np.ascontiguousarray(codes.transpose(layout.order)).reshape(tensor.shape)
+        return tensor
+
+    def layer(self, name: str, kind: LayerKind, operations: list[Operation], macs: int = 0) -> str:
+        self.layers.append(Layer(self._layer_names.claim(name), kind, tuple(operations), macs))
+        return self.layers[-1].name
+
+    def reshaped(self, view: View, shape: Shape) -> View:
+        if (result := view.reshaped(shape)) is None:
+            layout = rows(len(view.shape))
+            result = View.dense(self.arranged(view, layout), view.shape, layout).reshaped(shape)
+        assert result is not None
+        return result
+
+    def arranged(self, view: View, layout: Layout, copy: bool = False) -> Tensor:
+        """A tensor that holds just the view, in that layout; with `copy`, never the view's own."""
+        shape = layout.tensor_shape(view.shape)
+        if view.in_layout(layout) and not copy:
+            return view.tensor.view(*shape[:3])
+        for earlier, its_layout, tensor in self._arranged:
+            if earlier.tensor == view.tensor and its_layout == layout and earlier.same_places(view):
+                return tensor
+        operations: list[Operation] = []
+        name = view.origin or f"{self.reader}:input"
+        tensor = self._gather(view.tensor, view.places(layout), name, operations, copy).view(*shape[:3])
+        self.layer(name, "move", operations)
+        self._arranged.append((view, layout, tensor))
+        return tensor
+
+    def _gather(
+        self, source: Tensor, places: Places, name: str, operations: list[Operation], copy: bool = False
+    ) -> Tensor:
+        (pixels, channels), width = places, source.channels
+        in_order = np.arange(len(pixels)) * len(channels), np.arange(len(channels))
+        if (len(pixels), len(channels)) == (source.pixels, width) and all(map(np.array_equal, places, in_order)):
+            if not copy:
+                return source
+
+        def result(*shape: int) -> Tensor:
+            return self.tensor(
+                name, (shape[0], shape[1], shape[2], shape[3]), Quantisation(source.scale, source.zero_point)
+            )
+
+        same = Requantise(zero_point=source.zero_point)
+        lanes = pixels % width
+        picked = lanes[0] + channels
+        within_pixels = (lanes == lanes[0]).all() and picked.min() >= 0 and picked.max() < width
+        selects = within_pixels and width * len(channels) <= LARGEST_SELECTION
+        if pieces := find_pieces(source, places, in_order, len(channels), same, FEW_RUNS if selects else MOST_RUNS):
+            operations.append(Copy(tuple(pieces), result(1, 1, len(pixels), len(channels))))
+            return operations[-1].output
+        if selects:
+            weights = (picked[:, None] == np.arange(width)).astype(np.int8)[:, None, None]
+            operations.append(Conv(source, result(*source.shape[:3], len(channels)), Window(), weights, same))
+            return self._gather(operations[-1].output, (pixels // width * len(channels), in_order[1]), name, operations)
+        if (channels % width).any():
+            # With one channel, every element is a pixel of its own, and a copy can put it anywhere.
+            operations.append(Swap(source.view(source.pixels, 1, 1), result(source.pixels, 1, width, 1)))
+            return self._gather(operations[-1].output, places, name, operations)
+        # The new channels are old pixels: line those up, then exchange them with the old channels.
+        starts, which = np.unique(pixels - lanes, return_inverse=True)
+        lined_up = self._gather(source, (outer_sum([starts, channels]), np.arange(width)), name, operations)
+        operations.append(
+            Swap(lined_up.view(len(starts), 1, len(channels)), result(len(starts), 1, width, len(channels)))
+        )
+        return self._gather(
+            operations[-1].output, ((which * width + lanes) * len(channels), in_order[1]), name, operations
+        )

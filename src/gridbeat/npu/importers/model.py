@@ -1,0 +1,40 @@
+"""What the rest of gridbeat needs of a model, whatever file it came from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from gridbeat.errors import ModelError
+from gridbeat.npu.graph import Array, Graph, Signature
+
+Samples = dict[str, Array]
+"""An array for each input's name, samples first."""
+
+
+class Model(ABC):
+    name: str
+    inputs: tuple[Signature, ...]
+    """A size that is still unknown is -1."""
+    outputs: tuple[Signature, ...]
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    needs_calibration: bool = False
+
+    @abstractmethod
+    def graph(self, calibration: Samples | None = None) -> Graph:
+        """A model that needs calibration and gets none gives a graph that only estimates. Its cycles are the same."""
+
+    def with_shapes(self, shapes: dict[str, tuple[int, ...]]) -> "Model":
+        """With unknown sizes settled from the shape of one sample of each input."""
+        return self
+
+    def require_weights(self) -> None:
+        """Raises `ModelError` if the model can only be estimated."""
+        raise ModelError(f"{self.name}: it has no weights, so it can only be estimated")
+
+    def run_float(self, samples: Samples) -> Samples:
+        """The outputs in float arithmetic, samples first."""
+        raise ModelError(f"{self.name}: it has no weights, so it can only be estimated")
+
+    def layer_errors(self, graph: Graph, samples: Samples) -> dict[str, float]:
+        """For a float model: each layer's RMS difference from the float value, over that value's RMS."""
+        return {}

@@ -1,0 +1,86 @@
+"""Convolutions, matrix products, pooling and reductions."""
+
+import numpy as np
+
+from gridbeat.errors import ModelError
+from gridbeat.npu.importers.operators.registry import Site, Unsupported, operator
+from gridbeat.npu.importers.steps import Convolve, Dense, Pooling, Product, Reduce, Step
+from gridbeat.npu.importers.windows import geometry_of, transposed_geometry_of
+
+
+def _one_or_two_axes(site: Site) -> None:
+    if site.rank not in (3, 4):
+        raise Unsupported(f"it has {site.rank - 2} spatial axes")
+
+
+@operator(
+    "Conv",
+    "ConvTranspose",
+    on_chip="the arrays: 1-D or 2-D, with any groups, stride, dilation and padding",
+    on_host="3-D; weights that are not constant",
+)
+def _convolution(site: Site) -> Step:
+    _one_or_two_axes(site)
+    weights, groups, transposed = site.weights(1), site.get("group", 1), site.node.op == "ConvTranspose"
+    shape = weights.data.shape
+    bias = site.reals(2).ravel() if site.node.input(2) else np.zeros(1)
+    channels = shape[0] if transposed else shape[1] * groups
+    if channels != site.shape()[1] or shape[0] % groups or bias.size not in (1, site.output_shape[1]):
+        raise ModelError(
+            f"{site.node} has weights of shape {shape} in {groups} groups and {bias.size} biases, "
+            f"which do not suit its input of shape {site.shape()}; check the input's size, or export again"
+        )
+    if transposed:
+        geometry = transposed_geometry_of(site.node.attributes, site.shape()[2:], shape[2:], site.output_shape[2:])
+    else:
+        geometry = geometry_of(site.node.attributes, site.shape()[2:], shape[2:])
+    if geometry.output != site.output_shape[2:]:
+        raise ModelError(f"{site.node} has a window that does not fit its input of shape {site.shape()}; enlarge that")
+    return site.step(
+        Convolve, weights=weights, geometry=geometry, groups=groups, transposed=transposed, bias=bias, axis=1
+    )
+
+
+@operator("MatMul", on_chip="the arrays; either operand or both may be activations")
+def _product(site: Site) -> Step:
+    left, right, rank = site.constant(0), site.constant(1), len(site.output_shape)
+    if right and right.data.ndim <= 2:
+        weights = right.rearranged(lambda array: np.atleast_2d(array.T))
+        axis = rank - 1 if right.data.ndim == 2 else None
+        return site.step(Dense, weights=weights, summed_axis=site.rank - 1, axis=axis)
+    if left and left.data.ndim <= 2:
+        summed = max(len(site.shape(1)) - 2, 0)
+        weights, axis = left.rearranged(np.atleast_2d), summed if left.data.ndim == 2 else None
+        return site.step(Dense, inputs=site.node.inputs[1:], weights=weights, summed_axis=summed, axis=axis)
+    return site.step(Product, inputs=site.node.inputs)
+
+
+@operator(
+    "MaxPool",
+    "AveragePool",
+    on_chip="the vector unit: 1-D or 2-D, with any padding, dilation and `ceil_mode`",
+    on_host="3-D; the indices output; a window that is all padding",
+    integers=True,
+)
+def _pooling(site: Site) -> Step:
+    _one_or_two_axes(site)
+    geometry = geometry_of(site.node.attributes, site.shape()[2:], site.get("kernel_shape"))
+    for axis, size in enumerate(site.shape()[2:]):
+        starts = np.arange(geometry.output[axis]) * geometry.stride[axis] - geometry.before[axis]
+        first_inside = np.where(starts < 0, starts % geometry.dilation[axis], starts)
+        if ((first_inside >= size) | (starts + geometry.extent[axis] <= 0)).any():
+            raise Unsupported("one of its windows is all padding")
+    counts_padding = bool(site.get("count_include_pad"))
+    return site.step(Pooling, geometry=geometry, maximum=site.node.op == "MaxPool", counts_padding=counts_padding)
+
+
+@operator("GlobalAveragePool", "GlobalMaxPool", on_chip="the vector unit")
+def _global_pooling(site: Site) -> Step:
+    return site.step(Reduce, how="max" if "Max" in site.node.op else "mean", axes=tuple(range(2, site.rank)))
+
+
+@operator("ReduceMean", "ReduceSum", "ReduceMax", on_chip="the vector unit, over any axes")
+def _reduction(site: Site) -> Step:
+    axes = site.setting("axes", 1) or ([] if site.get("noop_with_empty_axes") else range(site.rank))
+    how = site.node.op.removeprefix("Reduce").lower()
+    return site.step(Reduce, how=how, axes=tuple(sorted({axis % site.rank for axis in axes})))

@@ -1,0 +1,169 @@
+"""Operators that only move values. Most become views, and cost cycles only if their reader needs another layout."""
+
+import itertools
+import math
+
+import numpy as np
+
+from gridbeat.errors import ModelError
+from gridbeat.npu.graph import Array
+from gridbeat.npu.importers.operators.registry import Site, Unsupported, operator
+from gridbeat.npu.importers.steps import Concat, Move, Pad, Permute, Rearrange, Reshape, Step, Take
+
+VIEW = "a view, copied only if its reader needs that"
+
+
+def _moved(site: Site, *moves: Move) -> Step:
+    return site.step(Rearrange, moves=moves)
+
+
+@operator("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", on_chip=VIEW, integers=True)
+def _reshape(site: Site) -> Step:
+    if math.prod(site.shape()) != math.prod(site.output_shape):
+        raise ModelError(f"{site.node} cannot reshape {site.shape()} to {site.output_shape}; check the input's size")
+    return _moved(site)
+
+
+@operator("Dropout", on_chip="nothing", on_host="training mode; the mask output")
+def _dropout(site: Site) -> Step:
+    if site.setting("training_mode", 2):
+        raise Unsupported("it is in training mode")
+    return _moved(site)
+
+
+@operator("Transpose", on_chip=f"{VIEW}; a channel shuffle is folded into the next weights", integers=True)
+def _transpose(site: Site) -> Step:
+    return _moved(site, Permute(tuple(site.get("perm", range(site.rank)[::-1]))))
+
+
+@operator("Slice", on_chip=VIEW, on_host="bounds that are not constant", integers=True)
+def _slice(site: Site) -> Step:
+    starts, ends = site.setting("starts", 1), site.setting("ends", 2)
+    axes, strides = site.setting("axes", 3, range(len(starts))), site.setting("steps", 4, [1] * len(starts))
+    moves = []
+    for axis, start, end, stride in zip(axes, starts, ends, strides, strict=True):
+        size = site.shape()[axis]
+        moves.append(Take(axis % site.rank, np.arange(size)[max(start, -size) : end : stride]))
+    return _moved(site, *moves)
+
+
+@operator("Split", on_chip=VIEW, integers=True)
+def _split(site: Site) -> list[Step]:
+    axis = site.get("axis", 0) % site.rank
+    ends = list(itertools.accumulate(site.network.values[name].shape[axis] for name in site.node.outputs))
+    return [
+        site.step(Rearrange, output=name, moves=(Take(axis, np.arange(start, end)),))
+        for name, start, end in zip(site.node.outputs, [0, *ends], ends, strict=False)
+    ]
+
+
+@operator("Gather", on_chip=VIEW, on_host="indices that are not constant", integers=True)
+def _gather(site: Site) -> Step:
+    axis, indices = site.get("axis", 0) % site.rank, site.weights(1).data.ravel().astype(np.int64)
+    size = site.shape()[axis]
+    if indices.min() < -size or indices.max() >= size:
+        raise ModelError(f"{site.node} has an index outside its axis of {size}; check the input's size")
+    return _moved(site, Take(axis, indices % size))
+
+
+@operator("Expand", "Tile", on_chip=VIEW, integers=True)
+def _repeat(site: Site) -> Step:
+    shape = (1,) * (len(site.output_shape) - site.rank) + site.shape()
+    sizes = enumerate(zip(shape, site.output_shape, strict=True))
+    return _moved(site, Reshape(shape), *(Take(axis, np.arange(new) % old) for axis, (old, new) in sizes if new != old))
+
+
+@operator("DepthToSpace", "SpaceToDepth", on_chip=VIEW, integers=True)
+def _blocks(site: Site) -> Step:
+    (batch, _, height, width), block = site.shape(), site.get("blocksize")
+    channel_first = site.get("mode") == "CRD"
+    if site.node.op == "SpaceToDepth":
+        split = Reshape((*site.shape()[:2], height // block, block, width // block, block))
+        return _moved(site, split, Permute((0, 1, 3, 5, 2, 4) if channel_first else (0, 3, 5, 1, 2, 4)))
+    channels = site.output_shape[1]
+    if channel_first:
+        return _moved(site, Reshape((batch, channels, block, block, height, width)), Permute((0, 1, 4, 2, 5, 3)))
+    return _moved(site, Reshape((batch, block, block, channels, height, width)), Permute((0, 3, 4, 1, 5, 2)))
+
+
+@operator("Concat", on_chip="a strided copy, on any axis", integers=True)
+def _concat(site: Site) -> Step:
+    parts = [name for name in site.node.inputs if 0 not in site.network.values[name].shape]
+    return site.step(Concat, inputs=parts, axis=site.get("axis") % len(site.output_shape))
+
+
+@operator(
+    "Pad",
+    on_chip="zeros are folded into a convolution that follows; otherwise a strided copy, in any mode",
+    on_host="amounts or a value that are not constant",
+    integers=True,
+)
+def _pad(site: Site) -> Step:
+    pads, axes = site.setting("pads", 1), site.setting("axes", 3, range(site.rank))
+    widths = np.zeros((site.rank, 2), np.int64)
+    widths[list(axes)] = np.reshape(pads, (2, -1)).T
+    mode = site.get("mode", "constant")
+    if mode == "constant":
+        fill = float(np.ravel(site.setting("value", 2, 0.0))[0])
+        if not math.isfinite(fill):
+            raise Unsupported("it pads with infinity")
+        return site.step(Pad, before=tuple(widths[:, 0].tolist()), after=tuple(widths[:, 1].tolist()), fill=fill)
+    moves = []
+    for axis, (size, (before, after)) in enumerate(zip(site.shape(), widths, strict=True)):
+        kept = np.arange(max(-before, 0), size + min(after, 0))
+        moves.append(Take(axis, np.pad(kept, (max(before, 0), max(after, 0)), mode)))
+    return _moved(site, *moves)
+
+
+@operator(
+    "Resize",
+    "Upsample",
+    on_chip="nearest, by any factor: a strided copy",
+    on_host="linear and cubic; `tf_crop_and_resize`; an aspect-ratio policy",
+    integers=True,
+)
+def _resize(site: Site) -> Step:
+    if site.get("mode", "nearest") != "nearest":
+        raise Unsupported(f"its mode is {site.get('mode')}")
+    if site.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        raise Unsupported("it has an aspect-ratio policy")
+    legacy = site.network.opset < 11
+    axes = [axis % site.rank for axis in site.get("axes", range(site.rank))]
+    scales = site.setting("scales", 1 if legacy else 2)
+    moves = []
+    for index, axis in enumerate(axes):
+        old, new = site.shape()[axis], site.output_shape[axis]
+        scale = np.float32(scales[index]) if scales else np.float32(new) / np.float32(old)
+        if scale != 1:
+            transform = "asymmetric" if legacy else site.get("coordinate_transformation_mode", "half_pixel")
+            rounding = ("ceil" if scale < 1 else "floor") if legacy else site.get("nearest_mode", "round_prefer_floor")
+            nearest = NEAREST[rounding](_coordinates(transform, old, new, scale))
+            moves.append(Take(axis, np.clip(nearest, 0, old - 1).astype(np.int64)))
+    return _moved(site, *moves)
+
+
+NEAREST = {
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+}
+
+
+def _coordinates(transform: str, old: int, new: int, scale: np.float32) -> Array:
+    """Where each output falls in the input. In float32, as runtimes work it out, since ties decide pixels."""
+    x = np.arange(new, dtype=np.float32)
+    match transform:
+        case "asymmetric":
+            return x / scale
+        case "align_corners":
+            return x * (old - 1) / max(new - 1, 1)
+        case "pytorch_half_pixel" if new == 1:
+            return x
+        case "half_pixel" | "pytorch_half_pixel":
+            return (x + 0.5) / scale - 0.5
+        case "tf_half_pixel_for_nn":
+            return (x + 0.5) / scale
+        case "half_pixel_symmetric":
+            return old / 2 * (1 - new / (scale * old)) + (x + 0.5) / scale - 0.5
+    raise Unsupported(f"its coordinates are {transform}")
