@@ -1,6 +1,7 @@
 """A spiking network compiled for one chip."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -129,7 +130,11 @@ class SpikingProgram:
         return int((2 ** (SUM_BITS - 1) - 1) // largest)
 
     def _spiking_node(self, name: str) -> Group:
+        """A node, or a nested graph that has one spiking node."""
         groups = {group.name: group for group in self.network.populations if group.spiking}
+        inside = [group for key, group in groups.items() if key.startswith(f"{name}.")]
+        if name not in groups and len(inside) == 1:
+            return replace(inside[0], name=name)
         if name not in groups:
             known = ", ".join(groups) or "none"
             raise InputError(f"--record {name}: {self.model_name} has no spiking node of that name; it has {known}")

@@ -22,7 +22,7 @@ def read_graph(path: Path) -> nir.NIRGraph:
         with h5py.File(path, "r") as file:
             _check_size(file["node"])
             fields = hdf2dict(file["node"])
-    except (OSError, KeyError, ValueError, AttributeError) as error:
+    except (OSError, KeyError, ValueError, AttributeError, RuntimeError) as error:
         raise ModelError(f"not a readable NIR file ({error}); {EXPORT_AGAIN}") from None
     if str(fields.get("type")) != "NIRGraph":
         raise ModelError("the file holds no graph; wrap the node with nir.NIRGraph.from_list")

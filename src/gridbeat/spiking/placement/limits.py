@@ -1,5 +1,6 @@
 """Saying why a network does not fit, and what would hold it."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -46,8 +47,12 @@ def misfit(wiring: Wiring, chip: Spiking, *, sequential: bool) -> FitError:
     neurons = network.neuron_count
     cores = min(max(chip.cores, -(-neurons // chip.neurons_per_core)), _most("cores"))
     per_core = max(chip.neurons_per_core, -(-neurons // cores))
-    loads = Loads(wiring, np.arange(neurons) // per_core if sequential else dealt(wiring, cores))
-    needs = {"cores": cores, **loads.needs(), **fixed_needs(network)}
+    placements = [np.arange(neurons) // per_core] + ([] if sequential else [dealt(wiring, cores)])
+    mildest = min(
+        (Loads(wiring, core).needs() for core in placements),
+        key=lambda needs: math.prod(max(1, need / getattr(chip, key)) for key, need in needs.items()),
+    )
+    needs = {"cores": cores, **mildest, **fixed_needs(network)}
     over = {key: need for key, need in needs.items() if need > getattr(chip, key)}
     causes = "; ".join(
         f"{need:,} {WHAT[key]}, {need - getattr(chip, key):,} more than spiking.{key} = {getattr(chip, key)}"
