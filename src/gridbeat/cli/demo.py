@@ -36,8 +36,8 @@ def demo(chip: ChipFlags) -> None:
     rows = [
         *gains.packing(model, hardware),
         *gains.chains(model, hardware),
-        *gains.idle_stages(classifier),
+        *gains.idle_stages(hardware),
         *gains.placement(placed["partition"], placed["sequential"]),
     ]
-    console.print(table_of(gains.HEADINGS, (row.cells() for row in rows), left=[0, 1, 2]))
+    console.print(table_of(gains.HEADINGS, (row.cells() for row in rows), left=[0, 1]))
     console.print("\nEnergy is an estimate. Next: gridbeat estimate YOUR_MODEL.onnx --html report.html", soft_wrap=True)

@@ -1,5 +1,6 @@
 """From a command's flags to a compiled program and its samples."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -7,9 +8,10 @@ from typing import Any, Literal
 from gridbeat import api
 from gridbeat.cli.flags import ChipFlags, NpuFlags, SampleFlags, SpikingFlags
 from gridbeat.errors import InputError
+from gridbeat.npu.scoring import is_classifier
 from gridbeat.options import IMPORTING, OPTIONS, Kind, checked, kind_of
 from gridbeat.report import Result
-from gridbeat.samples.loading import Samples, load_samples, load_spikes, random_samples, random_spikes
+from gridbeat.samples.loading import Samples, blamed_on, load_samples, load_spikes, random_samples, random_spikes
 
 Need = Literal["samples", "any samples", "shapes"]
 """What a command does without `--input`: refuse, make a sample up, or go on with shapes alone."""
@@ -19,6 +21,11 @@ Need = Literal["samples", "any samples", "shapes"]
 class Job:
     program: Any
     samples: Samples
+    source: Path | None
+
+    def blaming_samples(self) -> AbstractContextManager[None]:
+        """A program checks its samples too, but does not know their file."""
+        return blamed_on(self.source) if self.source else nullcontext()
 
     def annotated(self, result: Result) -> Result:
         notes, warnings = tuple(self.samples.notes), tuple(dict.fromkeys(self.samples.warnings))
@@ -42,7 +49,7 @@ def prepare(path: Path, chip: ChipFlags, given: SampleFlags, npu: NpuFlags, spik
             samples = load_spikes(given.input, program.inputs).first(given.limit)
         else:
             samples = random_spikes(program.inputs) if _made_up(path, need) else Samples({})
-        return Job(program, samples)
+        return Job(program, samples, given.input)
 
     model = api.load_model(path, **{name: options.pop(name) for name in IMPORTING if name in options})
     if need != "shapes":
@@ -53,6 +60,9 @@ def prepare(path: Path, chip: ChipFlags, given: SampleFlags, npu: NpuFlags, spik
         samples = load_samples(given.input, model.inputs, *given.scaling()).first(given.limit)
         if any(-1 in each.shape for each in model.inputs):
             model = model.with_shapes({name: values.shape[1:] for name, values in samples.x.items()})
+        if samples.labels is not None and not is_classifier(model.outputs[0]):
+            samples.labels = None
+            samples.notes.append("The labels 'y' are ignored, since the model's output is not a score for each class.")
     else:
         samples = random_samples(model.inputs) if _made_up(path, need) else Samples({})
     if given.calibration:
@@ -60,7 +70,8 @@ def prepare(path: Path, chip: ChipFlags, given: SampleFlags, npu: NpuFlags, spik
         options["calibration"] = calibration.x
         samples.warnings += calibration.warnings
     samples.notes += config.notes
-    return Job(api.compile(model, config, **options), samples)
+    program = api.compile(model, config, **options)
+    return Job(program, samples, given.input)
 
 
 def _made_up(path: Path, need: Need) -> bool:

@@ -51,7 +51,9 @@ def run(
         with progress_bar("samples") as progress:
             job = prepare(model, chip, samples, npu, spiking, "samples")
             x, labels = job.samples.x, job.samples.labels
-            result = job.annotated(job.program.run(x, backend, labels=labels, progress=progress, vcd=files.get("vcd")))
+            with job.blaming_samples():
+                result = job.program.run(x, backend, labels=labels, progress=progress, vcd=files.get("vcd"))
+        result = job.annotated(result)
         write_result(files, result, lambda: job.program.timeline())
     print_report(result.report, plain_console())
 
@@ -94,7 +96,8 @@ def verify(
         # Waveforms are wanted most when the comparison fails, so they are kept then too.
         with staged({"vcd": vcd}, inputs) as waves, progress_bar("building and comparing") as progress:
             job = prepare(model, chip, samples, npu, spiking, "any samples")
-            verdict = job.program.verify(job.samples.x, progress=progress, vcd=waves.get("vcd"))
+            with job.blaming_samples():
+                verdict = job.program.verify(job.samples.x, progress=progress, vcd=waves.get("vcd"))
         result = job.annotated(verdict.result)
         report, name = result.report, printable(result.report.model)
         for line in (*job.samples.notes, *report.warnings):

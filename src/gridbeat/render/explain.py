@@ -21,16 +21,14 @@ CAUSES = {
     "idle_rows": Cause(
         "idle rows",
         "too few output pixels, or too short a chain, to fill the rows of every processor",
-        "a larger --batch fills more rows, and fewer npu.rows waste less",
+        "raise --batch, or lower npu.rows",
     ),
-    "idle_columns": Cause(
-        "idle columns", "too few filters or channels to fill the columns", "fewer npu.cols waste less"
-    ),
+    "idle_columns": Cause("idle columns", "too few filters or channels to fill the columns", "lower npu.cols"),
     "padding": Cause("padding", "PEs multiply zeros that the mapping added, or make sums that are no output"),
     "fill_drain": Cause(
         "fill and drain",
         "operands enter and sums leave the array; a tile takes at least a cycle for each row",
-        "more processors with fewer npu.rows drain sooner",
+        "lower npu.rows, and raise npu.processors",
     ),
     "buffer": Cause(
         "buffer",
@@ -45,7 +43,7 @@ CAUSES = {
     "vector": Cause(
         "vector unit",
         "pooling, adds, copies and activation functions run outside the arrays",
-        "more npu.activation_lanes speed up the functions",
+        "raise npu.activation_lanes, which speeds up the functions",
     ),
     "control": Cause("control", "the control processor fetches and issues instructions"),
 }
@@ -70,6 +68,10 @@ def main_losses(layers: list[LayerReport]) -> list[tuple[str, float]]:
     cycles = breakdown(layers)
     total = sum(cycles.values())
     return [(cause, count / total) for cause, count in Counter(cycles).most_common() if cause != USEFUL]
+
+
+def is_chained(layer: LayerReport) -> bool:
+    return "chains" in layer.mapping
 
 
 def dram_bytes(layer: LayerReport | Report) -> int:
@@ -123,7 +125,7 @@ def _shape_limit(layer: LayerReport, chip: Chip) -> str:
     npu = chip.npu
     if not layer.macs or not layer.rows_used:
         return ""
-    rows = "its chains fill" if layer.kind == "depthwise" else "its output pixels fill"
+    rows = "its chains fill" if is_chained(layer) else "its output pixels fill"
     filled = [
         (rows, layer.rows_used, npu.rows, "rows"),
         ("its filters fill", layer.columns_used, npu.cols, "columns"),

@@ -27,5 +27,8 @@ def lanes(report: Report, spans: Sequence[Span]) -> dict[str, list[Span]]:
 
 def batch_cycles(report: Report) -> list[int]:
     """Each layer's cycles in one start of the chip, which is what a timeline shows."""
-    batches = -(-report.samples // report.batch)
-    return [(layer.cycles or 0) // batches for layer in report.layers]
+    return [(layer.cycles or 0) // batch_count(report) for layer in report.layers]
+
+
+def batch_count(report: Report) -> int:
+    return -(-report.samples // report.batch)

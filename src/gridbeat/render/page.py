@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gridbeat.render import explain, fronts, npu_charts, spiking_charts, summary, sweep_charts, words
-from gridbeat.render.lanes import working_processors
+from gridbeat.render.lanes import batch_count, working_processors
 from gridbeat.report import LayerReport, Raster, Report, Span
 
 
@@ -46,14 +46,15 @@ def _occupancy(layer: LayerReport, report: Report) -> dict[str, Any]:
     """What the page's script needs to draw the PEs that a layer fills at its fullest."""
     rows = [0] * report.chip.npu.processors
     for index in working_processors(layer):
-        rows[index] = min(layer.rows_used, layer.rows[index]) if layer.rows else 0
+        pixels = layer.rows[index] // batch_count(report)
+        rows[index] = layer.rows_used if explain.is_chained(layer) else min(layer.rows_used, pixels)
     return {
         "kind": layer.kind,
         "rows": rows,
         "columns": layer.columns_used,
         "working": working_processors(layer),
         "lost": sum(layer.lost_cycles.values()),
-        "text": f"{layer.mapping}{'. ' * bool(layer.mapping)}{explain.explain_layer(layer, report)}",
+        "text": explain.explain_layer(layer, report) + (f" Mapping: {layer.mapping}." if layer.mapping else ""),
     }
 
 

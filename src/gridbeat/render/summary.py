@@ -29,7 +29,9 @@ def figures(report: Report) -> list[Figure]:
     found, samples = [], report.samples
     if report.cycles is not None:
         found.append(
-            Figure("Cycles", f"{report.cycles / samples:,.0f}", duration(report.cycles / samples, report.chip))
+            Figure(
+                "Cycles", f"{report.cycles / samples:,.0f}", duration(report.cycles / samples, report.chip.clock_mhz)
+            )
         )
     if report.baseline_cycles is not None:
         array = f"one {report.chip.npu.rows}x{report.chip.npu.cols} array that never waits for memory"

@@ -2,8 +2,6 @@
 
 import math
 
-from gridbeat.chip import Chip
-
 
 def printable(text: str) -> str:
     """A name from a user's file, with escapes in place of the characters that would steer a terminal."""
@@ -19,7 +17,9 @@ def shortened(name: str, width: int) -> str:
 
 def figure(value: float) -> str:
     """Three significant digits, and every digit before the point."""
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}" if value else "0"
+    if isinstance(value, int) or not value:
+        return f"{value:,.0f}"
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
 
 
 def compact(value: float) -> str:
@@ -38,8 +38,8 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def duration(cycles: float, chip: Chip) -> str:
-    microseconds = cycles / chip.clock_mhz
+def duration(cycles: float, clock_mhz: float) -> str:
+    microseconds = cycles / clock_mhz
     unit, size = ("s", 1e6) if microseconds >= 1e6 else ("ms", 1e3) if microseconds >= 1e3 else ("us", 1)
     return f"{figure(microseconds / size)} {unit}"
 

@@ -1,5 +1,6 @@
 """A SCALE-Sim topology as a model that only estimates."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from gridbeat.errors import ModelError
@@ -29,17 +30,21 @@ class Topology(Model):
 
 
 def _segment(row: Row, batch: int) -> ChipSegment:
+    if row.filter_width == row.width and not row.depthwise:
+        # This is how files write a matrix product. The same bytes, read as channels, fill the chip's words.
+        row = replace(row, width=1, filter_width=1, channels=row.width * row.channels)
     source = Tensor("input", (batch, row.height, row.width, row.channels))
     target = Tensor("output", (batch, *row.output_shape))
     window = Window((row.filter_height, row.filter_width), (row.stride, row.stride))
     conv = Conv(source, target, window, None, Requantise(), groups=row.channels if row.depthwise else 1)
     kind: LayerKind = "depthwise" if row.depthwise else "dense" if row.product or target.pixels == batch else "conv"
     layer = Layer(row.name, kind, (conv,), macs=target.pixels * target.channels * row.products)
-    return ChipSegment((_port(source),), (_port(target),), (layer,))
+    return lone_segment(layer, source, target)
 
 
-def _port(tensor: Tensor) -> Port:
-    return Port(tensor.name, tensor.shape, "int8", tensor, tensor.shape, (0, 1, 2, 3))
+def lone_segment(layer: Layer, source: Tensor, target: Tensor) -> ChipSegment:
+    first, last = (Port(each.name, each.shape, "int8", each, each.shape, (0, 1, 2, 3)) for each in (source, target))
+    return ChipSegment((first,), (last,), (layer,))
 
 
 def _doubts(rows: list[Row]) -> list[str]:

@@ -1,0 +1,112 @@
+"""Each mechanism beside its baseline, from the same compiler and counters as any report."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import nir
+import numpy as np
+
+from gridbeat import api
+from gridbeat.chip import Chip
+from gridbeat.npu.graph import Graph, Layer, Pointwise, Requantise, Tensor, Term
+from gridbeat.npu.importers.model import Model, Samples
+from gridbeat.npu.scalesim.topology import lone_segment
+from gridbeat.render.words import counted, figure
+from gridbeat.report import LayerReport, Report
+
+HEADINGS = ("mechanism and its baseline", "measure", "with", "baseline", "gain")
+Pairs = list[tuple[LayerReport, LayerReport]]
+
+
+@dataclass(frozen=True)
+class Gain:
+    mechanism: str
+    measure: str
+    ours: float
+    baseline: float
+
+    def cells(self) -> list[str]:
+        ratio = f"{self.baseline / self.ours:.2f}x" if self.ours else "-"
+        return [self.mechanism, self.measure, figure(self.ours), figure(self.baseline), ratio]
+
+
+def packing(model: Model, chip: Chip) -> Iterator[Gain]:
+    """A freed processor either takes other filters, which saves time, or is gated, which saves energy."""
+    busy = [(ours, even) for ours, even in _allocated(model, chip) if ours.processors_used >= even.processors_used]
+    yield Gain("Packing, time: freed processors take other filters; even split", *_total(busy, "cycles"))
+    # Few processors leave none over, so the gating may show only on a larger chip.
+    for where, candidate in ("", chip), (" on server", api.load_chip("server")):
+        pairs = _allocated(model, candidate)
+        if gated := [(ours, even) for ours, even in pairs if ours.processors_used < even.processors_used]:
+            yield Gain(f"Packing, energy{where}: freed processors are gated; even split", *_total(gated, "energy_uj"))
+            return
+
+
+def _allocated(model: Model, chip: Chip) -> Pairs:
+    packed, even = (api.estimate(model, chip, allocation=each).layers for each in ("packed", "even"))
+    return [pair for pair in zip(packed, even, strict=True) if pair[0].kind in ("conv", "dense")]
+
+
+def _total(pairs: Pairs, field: str) -> tuple[str, float, float]:
+    ours, baseline = (sum(getattr(pair[side], field) for pair in pairs) for side in (0, 1))
+    return f"{'cycles' if field == 'cycles' else 'uJ'}, {counted(len(pairs), 'layer')}", ours, baseline
+
+
+def chains(model: Model, chip: Chip) -> Iterator[Gain]:
+    def depthwise(mode: str) -> list[LayerReport]:
+        return [layer for layer in api.estimate(model, chip, depthwise=mode).layers if layer.kind == "depthwise"]
+
+    if chip.npu.chains:
+        interleaved = depthwise("interleaved")
+        for mode, name in ("spaced", "spaced chains"), ("dense", "the dense mapping"):
+            pairs = list(zip(interleaved, depthwise(mode), strict=True))
+            yield Gain(f"Interleaved depthwise chains; {name}", *_total(pairs, "cycles"))
+
+
+class _Activation(Model):
+    """One function over a tensor. The classifier's ReLUs are fused into requantisers, and never reach the unit."""
+
+    def __init__(self, function: str) -> None:
+        self.name, self.inputs, self.outputs = function, (), ()
+
+    def graph(self, calibration: Samples | None = None) -> Graph:
+        x, y = (Tensor(name, (1, 16, 16, 16)) for name in "xy")
+        term = Term(x, 0, low=-(1 << 15), high=(1 << 15) - 1, function=self.name, alpha=0.1)
+        layer = Layer(self.name, "activation", (Pointwise((term,), y, Requantise()),))
+        return Graph((), (), (lone_segment(layer, x, y),))
+
+
+def idle_stages(chip: Chip) -> Iterator[Gain]:
+    idle, working = (
+        api.estimate(_Activation(function), chip).energy_by_part_uj["activation_unit"] * 1e6 / 16**3
+        for function in ("leaky_relu", "elu")
+    )
+    yield Gain("Activation unit, two stages idle (leaky ReLU); all working (ELU)", "pJ a value", idle, working)
+
+
+def placement(partition: Report, sequential: Report) -> Iterator[Gain]:
+    """The classifier's layers are fully joined, so it gains by spreading. Saving packets needs local connections."""
+    ours, baseline = ((report.cycles or 0) / report.samples for report in (partition, sequential))
+    yield Gain("Partitioned placement, the spiking classifier; sequential", "cycles", ours, baseline)
+    ours, baseline = map(_sheet_packets, ("partition", "sequential"))
+    yield Gain("Partitioned placement, a shuffled sheet of neurons; sequential", "routed packets", ours, baseline)
+
+
+def _sheet_packets(placement: str) -> int:
+    """On four full cores, for 16x16 neurons that each excite their neighbours and are numbered at random."""
+    random, size = np.random.default_rng(0), 256
+    places = np.stack(np.divmod(random.permutation(size), 16), axis=1)
+    nodes = {
+        "input": nir.Input(np.array([size])),
+        "drive": nir.Linear(0.6 * np.eye(size)),
+        "sheet": nir.IF(r=np.ones(size), v_threshold=np.ones(size)),
+        "neighbours": nir.Linear(0.05 * (np.abs(places[:, None] - places).max(axis=2) == 1)),
+        "output": nir.Output(np.array([size])),
+    }
+    edges = [*pairwise(["input", "drive", "sheet", "neighbours", "sheet"]), ("sheet", "output")]
+    chip = api.load_chip("edge", {"spiking.cores": 4, "spiking.neurons_per_core": size // 4})
+    program = api.compile(nir.NIRGraph(nodes, edges), chip, placement=placement)
+    counts = program.run(random.random((1, 20, size)) < 0.2).report.spiking
+    assert counts
+    return counts.routed_packets

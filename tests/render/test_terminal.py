@@ -1,0 +1,76 @@
+import io
+import re
+
+import pytest
+from rich.console import Console
+
+import gridbeat
+from gridbeat.demo import SHAPES_MODEL, SHAPES_SAMPLES
+from gridbeat.render.explain import CAUSES
+from gridbeat.render.terminal import print_report
+from gridbeat.render.words import compact
+from gridbeat.report import LOST_CAUSES
+from support.commands import printed, topology
+
+
+def shown(report, width):
+    console = Console(file=io.StringIO(), width=width)
+    print_report(report, console)
+    return console.file.getvalue()
+
+
+def test_every_cause_has_words():
+    assert set(LOST_CAUSES) <= set(CAUSES)
+
+
+def test_counts_fit_five_characters():
+    assert [compact(n) for n in (999, 999.7, 12_345, 999_600, 4.5e12)] == ["999", "1k", "12.3k", "1M", "4.5T"]
+
+
+@pytest.mark.parametrize("width", [80, 160])
+def test_each_layer_is_one_line_with_its_cycles_and_largest_loss(width):
+    report = gridbeat.estimate(SHAPES_MODEL, baseline="os")
+    lines = {line.split()[0]: line.split() for line in shown(report, width).splitlines() if line.strip()}
+    for layer in report.layers:
+        assert {f"{layer.cycles:,}", compact(max(layer.lost_cycles.values()))} <= set(lines[layer.name])
+
+
+def test_the_terminal_shows_one_inference():
+    cycles = gridbeat.estimate(SHAPES_MODEL).cycles
+    assert re.search(rf"Cycles +{cycles:,} ", printed("run", SHAPES_MODEL, "--input", SHAPES_SAMPLES, "--limit", 3))
+
+
+def test_names_are_neither_markup_nor_terminal_codes(tmp_path):
+    text = printed("estimate", topology(tmp_path, "[/red]:smile:\x1b[2J,4,4,4", name="[bold]net.csv"))
+    assert "[bold]net" in text and r"[/red]:smile:\x1b[2J" in text and "\x1b" not in text
+
+
+def test_one_row_on_a_large_array_says_why_it_is_idle(tmp_path):
+    array = ["--set", "npu.processors=1", "--set", "npu.rows=128", "--set", "npu.cols=128"]
+    text = printed("estimate", topology(tmp_path, "decode,1,256,768"), *array)
+    assert float(re.search(r"Utilisation +([0-9.]+)%", text)[1]) < 2
+    assert "could not pass 0.78%, as its output pixels fill 1 of 128 rows" in text
+    assert "go to DRAM" in text and "memory.dram_bytes" in text
+
+
+@pytest.fixture(scope="module")
+def resnet(data):
+    return gridbeat.load_model(data / "models/resnet18_no_weights.onnx")
+
+
+def test_a_smaller_buffer_costs_resnet_cycles_and_dram_traffic(resnet):
+    large, small = (
+        gridbeat.estimate(resnet, gridbeat.load_chip("edge", {"memory.buffer_kib": kib})) for kib in (4096, 64)
+    )
+    assert small.cycles > large.cycles
+    assert small.energy_by_part_uj["dram"] > large.energy_by_part_uj["dram"]
+
+
+def test_the_speed_up_that_a_larger_array_misses_is_explained(resnet):
+    small, large = (
+        gridbeat.estimate(resnet, gridbeat.load_chip("edge", {"npu.rows": side, "npu.cols": side})) for side in (16, 64)
+    )
+    assert small.cycles / large.cycles < 16
+    slower = float(re.search(r"It takes ([0-9.]+) times that", text := shown(large, 160))[1])
+    assert slower == pytest.approx(1 / large.utilization, rel=0.01)
+    assert re.search(r"of the cycles go to (DRAM|buffer): .* To lose less: raise memory\.", text)
