@@ -1,4 +1,4 @@
-"""Other people's models through the whole tool: the same outputs on every chip, and the cycles that the design promises."""
+"""Other people's models through the whole tool: the same outputs on every chip, in the cycles promised."""
 
 import numpy as np
 import pytest

@@ -28,6 +28,15 @@ class Memory(Section):
     dram_latency: int = Field(40, ge=1, le=4096, description="cycles from a DRAM request to its answer")
 
 
+MAX_TILES_PER_SLOT = 8
+
+
+def word_bytes(npu: Npu, memory: Memory) -> int:
+    """The width that the ports are built with. One past what an array can take would only leave the buffer emptier."""
+    useful = min(npu.rows + npu.cols, MAX_TILES_PER_SLOT * npu.cols)
+    return min(memory.port_bytes, 1 << (useful - 1).bit_length())
+
+
 PRESETS: dict[str, dict[str, object]] = {
     "tiny": {
         "npu.processors": 2,

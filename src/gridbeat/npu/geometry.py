@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from gridbeat.chip import Chip
+from gridbeat.chip.npu import word_bytes
 
 REGISTERS = 32
 LOOP_DEPTH = 8
@@ -13,7 +14,6 @@ PARAMETER_ENTRIES = 64
 """Requantiser settings that each column holds, one for each tile."""
 PARAMETER_BYTES = 9
 """One setting: bias and multiplier as little-endian int32, then the shift."""
-MAX_TILES_PER_SLOT = 8
 
 
 def ceil_div(value: int, divisor: int) -> int:
@@ -77,8 +77,9 @@ class Geometry:
 @lru_cache(maxsize=64)
 def geometry_of(chip: Chip) -> Geometry:
     npu, memory = chip.npu, chip.memory
-    tiles_per_slot = min(1 << max(memory.port_bytes // npu.cols, 1).bit_length() - 1, MAX_TILES_PER_SLOT)
-    dma_ports = max(memory.dram_bytes // memory.port_bytes, 1)
+    word = word_bytes(npu, memory)
+    tiles_per_slot = 1 << max(word // npu.cols, 1).bit_length() - 1
+    dma_ports = max(memory.dram_bytes // word, 1)
     banks = 1 << (npu.processors + dma_ports - 1).bit_length()
     return Geometry(
         processors=npu.processors,
@@ -86,15 +87,15 @@ def geometry_of(chip: Chip) -> Geometry:
         cols=npu.cols,
         activation_lanes=min(npu.activation_lanes, npu.cols),
         chains=npu.chains,
-        word_bytes=memory.port_bytes,
+        word_bytes=word,
         beat_bytes=memory.dram_bytes,
         dram_latency=memory.dram_latency,
         tiles_per_slot=tiles_per_slot,
-        slot_words=ceil_div(npu.cols, memory.port_bytes),
+        slot_words=ceil_div(npu.cols, word),
         slot_channels=tiles_per_slot * npu.cols,
         dma_ports=dma_ports,
         banks=banks,
-        buffer_words=memory.buffer_kib * 1024 // memory.port_bytes // banks * banks,
+        buffer_words=memory.buffer_kib * 1024 // word // banks * banks,
         row_entries=memory.row_kib * 1024 // (tiles_per_slot * npu.cols),
         column_entries=memory.column_kib * 1024 // tiles_per_slot,
         accumulator_entries=memory.accumulator_kib * 256,

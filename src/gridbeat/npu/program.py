@@ -195,7 +195,7 @@ class NpuProgram:
             samples=samples,
             batch=self._shaped.graph.batch,
             baseline=self._baseline,
-            notes=[*self._model.notes, *self._notes],
+            notes=[*self._model.notes, *self._notes, *reporting.chip_notes(self.chip)],
             warnings=list(self._model.warnings),
         )
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gridbeat.chip import Chip
+from gridbeat.chip.npu import word_bytes
 from gridbeat.npu.accounting import account, repeated
 from gridbeat.npu.accounting.timeline import timeline
 from gridbeat.npu.backends import Build
@@ -18,6 +19,13 @@ MOST_SPANS = 12_000
 def layers_of(graph: Graph) -> Iterator[Layer]:
     for segment in graph.segments:
         yield from segment.layers
+
+
+def chip_notes(chip: Chip) -> list[str]:
+    built = word_bytes(chip.npu, chip.memory)
+    if built == chip.memory.port_bytes:
+        return []
+    return [f"The ports are built {built} bytes wide: a {chip.npu.rows}x{chip.npu.cols} array can use no more."]
 
 
 def untimed_layers(graph: Graph) -> list[LayerReport]:

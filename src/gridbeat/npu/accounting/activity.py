@@ -19,9 +19,9 @@ class Activity(NamedTuple):
     """Of the instruction, not counting processors."""
     powered: int
     rows: int
-    tiles: int
+    tiles: list[int]
     row_tiles: list[int]
-    """Rows times tiles, on each processor in use."""
+    """Tiles, and rows times tiles, on each processor in use."""
 
 
 def _limits(instruction: isa.Instruction) -> tuple[int, int]:
@@ -74,11 +74,11 @@ def activities(job: Job) -> Iterator[tuple[isa.Instruction, Activity]]:
         (row_rounds, by_rows), (tile_rounds, by_tiles) = rows.over(scope, most_rows), tiles.over(scope, most_tiles)
         runs = prod(rounds.rounds for rounds in scope)
         others = runs // (row_rounds * tile_rounds)
-        powered = all_rows = all_tiles = 0
-        row_tiles = []
+        powered = all_rows = 0
+        all_tiles, row_tiles = [], []
         for (with_rows, row_sum), (with_tiles, tile_sum) in zip(by_rows, by_tiles, strict=True):
             powered += others * with_rows * with_tiles
             all_rows += others * row_sum * with_tiles
-            all_tiles += others * with_rows * tile_sum
+            all_tiles.append(others * with_rows * tile_sum)
             row_tiles.append(others * row_sum * tile_sum)
         yield instruction, Activity(runs, powered, all_rows, all_tiles, row_tiles)

@@ -45,11 +45,11 @@ def processor_events(instruction: isa.Instruction, activity: Activity, geometry:
                 # Two operands reach each PE, and a result drains through half the rows on average.
                 "link_hops": 2 * outputs * products + outputs * (i.rows + 1) // 2,
                 "row_read_bytes": sum(activity.row_tiles) * products,
-                "column_read_bytes": activity.tiles * g.cols * products,
+                "column_read_bytes": sum(activity.tiles) * g.cols * products,
                 **_sums(outputs),
             }
         case isa.Chain():
-            chains, inputs = activity.tiles * g.cols, i.strips * i.strip_rows * i.strip_width * (1 + i.interleaved)
+            chains, inputs = sum(activity.tiles) * g.cols, i.strips * i.strip_rows * i.strip_width * (1 + i.interleaved)
             return {
                 "macs": chains * inputs * i.length,
                 "link_hops": chains * (2 * inputs * i.length + i.length * (i.length + 1) // 2),

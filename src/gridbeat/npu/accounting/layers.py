@@ -47,7 +47,8 @@ def _count_compute(instruction: isa.Instruction, activity: Activity, job: Job, t
         tally.rows_used = max(tally.rows_used, i.rows)
     elif isinstance(i, isa.Chain):
         streaming = 2 * i.strips * i.strip_rows * i.strip_width
-        working, filled = i.groups * streaming, activity.tiles * streaming * i.length
+        working, filled = i.groups * streaming, sum(activity.tiles) * streaming * i.length
+        tally.rows.update({index: tiles * i.length for index, tiles in enumerate(activity.tiles)})
         tally.rows_used = max(tally.rows_used, i.length)
     else:
         tally.lost["vector"] += activity.runs * (busy + after)
@@ -63,7 +64,7 @@ def _count_job(job: Job, tally: _Tally) -> None:
     g, drain = job.geometry, 0
     busy: Counter[isa.Engine | None] = Counter()
     done = list(activities(job))
-    on_array = any(isinstance(instruction, isa.Multiply | isa.Chain) for instruction, _ in done)
+    kinds = {type(instruction) for instruction, _ in done}
     for instruction, activity in done:
         tally.events.update(processor_events(instruction, activity, g))
         duration = latency.duration(instruction, g)
@@ -71,9 +72,9 @@ def _count_job(job: Job, tally: _Tally) -> None:
         if instruction.engine is isa.Engine.COMPUTE:
             _count_compute(instruction, activity, job, tally)
             drain = duration.latency
-        elif isinstance(instruction, isa.Store) and on_array:
+        elif isinstance(instruction, isa.Store) and isa.Multiply in kinds:
             tally.rows.update(dict(enumerate(activity.row_tiles)))
-    tally.lost["fill_drain"] += drain * on_array
+    tally.lost["fill_drain"] += drain if kinds & {isa.Multiply, isa.Chain} else 0
     tally.busiest += max(busy.values(), default=0)
 
 

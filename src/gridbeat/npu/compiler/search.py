@@ -4,6 +4,9 @@ from collections.abc import Iterator
 
 from gridbeat.npu.geometry import ceil_div
 
+CONTROL_CYCLES = 14
+"""About what dispatching a fill and its compute instruction, or a store, takes with its steps."""
+
 
 def balanced(total: int, most: int) -> int:
     """The smallest piece that covers `total` in as few pieces as `most` does."""

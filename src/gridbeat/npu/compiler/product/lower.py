@@ -10,7 +10,8 @@ from gridbeat.npu.compiler.context import Context
 from gridbeat.npu.compiler.job import Job, no_room, setting_bytes
 from gridbeat.npu.compiler.product import shape as shapes
 from gridbeat.npu.compiler.product.nest import Operands, ProductNest
-from gridbeat.npu.compiler.product.plan import Plan, Setting, best_plan
+from gridbeat.npu.compiler.product.plan import Plan, Setting
+from gridbeat.npu.compiler.product.planner import best_plan
 from gridbeat.npu.compiler.product.shape import Shape
 from gridbeat.npu.geometry import Geometry, ceil_div, round_up
 from gridbeat.npu.graph import Array, Conv, MatMul
