@@ -7,11 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.commands import printed
 
 from gridbeat.chip.keys import DEFAULTS, flatten
 from gridbeat.chip.loading import PRESETS, load_chip
 from gridbeat.report import NPU_EVENTS, CoreReport, LayerReport, Report, SpikingReport
-from support.commands import printed
 
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -5,12 +5,12 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
+from support.commands import command, printed, refusal, reported, topology
 
 import gridbeat
 from gridbeat.demo import MOTION_DT, MOTION_MODEL, MOTION_SAMPLES, SHAPES_MODEL, SHAPES_SAMPLES
 from gridbeat.npu.program import NpuProgram
 from gridbeat.report import Verdict
-from support.commands import command, printed, refusal, reported, topology
 
 RUN = ["run", SHAPES_MODEL, "--input", SHAPES_SAMPLES, "--limit", 4]
 SPIKE = ["run", MOTION_MODEL, "--input", MOTION_SAMPLES, "--dt", MOTION_DT, "--limit", 2]

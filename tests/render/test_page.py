@@ -7,9 +7,9 @@ import re
 import subprocess
 
 import pytest
+from support.commands import printed, reported, topology
 
 from gridbeat.demo import MOTION_DT, MOTION_MODEL, MOTION_SAMPLES, SHAPES_MODEL
-from support.commands import printed, reported, topology
 
 HOSTILE = "</script><img src=x onerror=document.title='taken'>"
 PROBE = """<script>

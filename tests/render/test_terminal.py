@@ -3,6 +3,7 @@ import re
 
 import pytest
 from rich.console import Console
+from support.commands import printed, topology
 
 import gridbeat
 from gridbeat.demo import SHAPES_MODEL, SHAPES_SAMPLES
@@ -10,7 +11,6 @@ from gridbeat.render.explain import CAUSES
 from gridbeat.render.terminal import print_report
 from gridbeat.render.words import compact
 from gridbeat.report import LOST_CAUSES
-from support.commands import printed, topology
 
 
 def shown(report, width):

@@ -7,10 +7,10 @@ import time
 
 import psutil
 import pytest
+from support.commands import printed, refusal, topology
 
 import gridbeat
 from gridbeat.demo import MOTION_DT, MOTION_MODEL, MOTION_SAMPLES, SHAPES_MODEL
-from support.commands import printed, refusal, topology
 
 GRIDBEAT = [sys.executable, "-m", "gridbeat"]
 LONG = ["--vary", "npu.rows=4,8,12,16", "--vary", f"memory.dram_latency={','.join(map(str, range(1, 26)))}"]
@@ -89,6 +89,14 @@ def test_a_point_that_fails_is_a_row_with_its_reason_and_names_stay_text(tmp_pat
     assert (failed["cycles"], failed["pareto"], worked["error"], worked["pareto"]) == ("", "false", "", "true")
     assert "power of two" in failed["error"] and failed["model"] == "'=cmd[red].csv"
     assert "=cmd[red].csv failed at memory.port_bytes=12" in shown
+
+
+def test_a_broken_model_fails_the_command_and_can_be_mended(tmp_path):
+    net = topology(tmp_path, "a,4,4")
+    sweep = "sweep", net, "--vary", "npu.rows=4", "--out", tmp_path / "out.csv"
+    assert "every point failed; the first row's reason is: net.csv, line 1" in refusal(*sweep)
+    net.write_text("a,4,4,4")
+    assert "has 1 row." in printed(*sweep)
 
 
 def test_more_values_extend_a_file_and_another_sweep_leaves_it_alone(tmp_path, net):

@@ -11,7 +11,7 @@ from gridbeat.errors import ChipError
 
 
 def flatten(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in tables.items():
         flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
     return flat
@@ -70,6 +70,6 @@ def chip_from(values: Mapping[str, object], places: Mapping[str, str]) -> Chip:
     reason = first["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
     if key not in values:
         raise ChipError(f"{', '.join(dict.fromkeys(places.values()))}: {reason}")
-    if key == "format":
+    if key == "format" and isinstance(values[key], int):
         reason = "must be 1; a later format needs a newer gridbeat"
     raise ChipError(f"{places[key]}: {key} is {values[key]!r}, but it {reason}")

@@ -1,5 +1,6 @@
 """The `gridbeat` command. Each command imports what it needs when it runs, so that `--help` starts at once."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -44,6 +45,8 @@ def _top(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 when done, 1 when a comparison failed, and 2 for bad input or a missing tool."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a name that the terminal's encoding lacks
     try:
         app(arguments, prog_name="gridbeat")
     except GridbeatError as error:

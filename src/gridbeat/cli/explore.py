@@ -64,6 +64,8 @@ def sweep(
             models, axes, out, chip=chip.chip, overrides=chip.overrides(), input=input,
             jobs=jobs, scheduler=scheduler, progress=progress, **options,
         )  # fmt: skip
+        if all(row["error"] for row in rows):
+            raise InputError(f"{out}: every point failed; the first row's reason is: {rows[0]['error']}")
         if html:
             files["html"].write_text(sweep_page(rows, list(axes)), encoding="utf-8")
         if json_file:

@@ -34,7 +34,7 @@ Settings = Annotated[list[str] | None, option("--set", "KEY=VALUE", "Change a ke
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Shows Typer each dataclass parameter of a command as that class's fields."""
     groups: dict[str, Any] = {}
-    flat = []
+    flat: list[inspect.Parameter] = []
     for name, parameter in inspect.signature(command).parameters.items():
         if dataclasses.is_dataclass(parameter.annotation):
             groups[name] = parameter.annotation

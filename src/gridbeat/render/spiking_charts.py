@@ -29,7 +29,8 @@ def raster(rasters: tuple[Raster, ...], steps: int) -> Chart:
         chart.add("text", "end", f"{each.size:,} wide", x=x.start - 8, y=top + height / 2 + 11)
         rows = min(each.size, RASTER_CELLS[1])
         cells = np.zeros((columns, rows), bool)
-        cells[each.steps.astype(np.int64) * columns // x.high, each.neurons.astype(np.int64) * rows // each.size] = True
+        times, neurons = each.steps.astype(np.int64), each.neurons.astype(np.int64)
+        cells[times * columns // max(steps, 1), neurons * rows // each.size] = True
         path = "".join(f"M{column}.5 {row}v1" for column, row in np.argwhere(cells).tolist())
         place = f"translate({x.start} {top}) scale({width:.4f} {height / rows:.4f})"
         chart.add("path", "spikes", d=path, transform=place, stroke_width=min(0.8, 3 / width))

@@ -65,7 +65,7 @@ def plan(
             checked({key: "dense" if (key, value) == ("depthwise", AUTOMATIC) else value}, allowed, "these models")
 
     bases = {source: api.configured(source, overrides) for source in axes.get("chip", [chip])}
-    texts = {source: _text(flatten(base.chip.model_dump())) for source, base in bases.items()}
+    texts = {source: _text(_changed_keys(base.chip)) for source, base in bases.items()}
     points = []
     for subject, values in itertools.product(subjects, itertools.product(*axes.values())):
         varied = dict(zip(axes, values, strict=True))
@@ -77,6 +77,11 @@ def plan(
         # The letter keeps a spreadsheet from reading the key as a number.
         points.append(Point(f"p{key[:15]}", subject, varied, bases[source].chip, changes, own))
     return points
+
+
+def _changed_keys(chip: Chip) -> dict[str, Any]:
+    """Without the defaults, so that a key added to the chip file leaves old sweep files valid."""
+    return {key: value for key, value in flatten(chip.model_dump()).items() if value != DEFAULTS[key]}
 
 
 def _text(value: object) -> str:

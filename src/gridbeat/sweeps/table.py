@@ -50,8 +50,8 @@ class Table:
         for number, cells in enumerate(lines, 2):
             row = dict(zip(header, cells, strict=False))
             if row.get("point") not in wanted:
-                if cells is lines[-1] and not text.endswith("\n"):
-                    break  # a kill cut the last row short
+                if row.get("error") or (cells is lines[-1] and not text.endswith("\n")):
+                    continue  # no result: a failure whose cause was since changed, or a row that a kill cut short
                 raise InputError(
                     f"{self.path}, row {number}: it is of a model, chip or option that this sweep does not have; {cure}"
                 )

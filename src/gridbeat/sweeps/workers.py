@@ -1,5 +1,6 @@
 """Spreads points over local processes or a Dask cluster. Either survives the death of a worker."""
 
+import gc
 import itertools
 import multiprocessing
 import os
@@ -10,10 +11,11 @@ from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from typing import Any
 
 from gridbeat.errors import ToolError
 from gridbeat.sweeps.evaluate import Figures, evaluate, evaluate_packed, packed
-from gridbeat.sweeps.plan import Point
+from gridbeat.sweeps.plan import Point, Subject
 
 Finished = Generator[tuple[Point, Figures], None, None]
 
@@ -71,6 +73,7 @@ def _start_worker() -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker at once, and without a traceback
+    gc.set_threshold(100_000)  # compiling makes many small objects; this saves a fifth of its time
     threading.Thread(target=follow_parent, daemon=True).start()
 
 
@@ -93,8 +96,11 @@ def on_cluster(points: Sequence[Point], address: str) -> Finished:
             # Files go as tasks, large as they are: unlike scattered data, a task's result outlives its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
             subjects = {point.subject for point in points}
-            files = {each: client.submit(dict, packed(each), key=f"files-{each.digest}") for each in subjects}
-        waiting, sent = iter(points), {}
+            files: dict[Subject, Any] = {
+                each: client.submit(dict, packed(each), key=f"files-{each.digest}") for each in subjects
+            }
+        waiting = iter(points)
+        sent: dict[Any, Point] = {}
         finishing = as_completed(loop=client.loop)
 
         def top_up() -> None:

@@ -7,9 +7,9 @@ from gridbeat.npu.scalesim import baseline_cycles
 from gridbeat.npu.scalesim.rows import MAX_ROWS, Row, read_rows
 
 HEADER = "Layer name, IFMAP Height, IFMAP Width, Filter Height, Filter Width, Channels, Num Filter, Strides,\n"
-BODY = "Conv 1,12,10,3,3,4,8,2,\nFC#2,1,1,1,1,64,10,1,\n"
+BODY = "Conv #1,12,10,3,3,4,8,2,\nFC#2,1,1,1,1,64,10,1,\n"
 CLEAN = HEADER + BODY
-ROWS = [Row("Conv 1", 12, 10, 3, 3, 4, 8, 2), Row("FC#2", 1, 1, 1, 1, 64, 10, 1)]
+ROWS = [Row("Conv #1", 12, 10, 3, 3, 4, 8, 2), Row("FC#2", 1, 1, 1, 1, 64, 10, 1)]
 
 SAVED_AS = {
     "byte order mark": "\ufeff" + CLEAN,
@@ -28,6 +28,7 @@ SAVED_AS = {
     "no trailing comma": CLEAN.replace(",\n", "\n").rstrip(),
     "quotes": "\n".join(",".join(f'"{cell}"' for cell in line.split(",")) for line in CLEAN.splitlines()),
     "floats": CLEAN.replace(",12,", ",12.0,"),
+    "a row of totals": CLEAN + "Total,13,11,4,4,68,18,3,",
     "a repeated header": CLEAN.replace("FC#", HEADER + "FC#"),
     "a typing error in the header": CLEAN.replace("IFMAP Height", "IFMAP Width"),
 }
@@ -68,6 +69,8 @@ def test_what_is_ignored_is_said(tmp_path):
         (CLEAN + "c 12 10 3 3 4 8 1", "line 4"),
         (CLEAN + "c,2,2,3,3,4,8,1", "line 4: the 3x3 filter is larger"),
         (CLEAN + "c,9999999,9999999,1,1,4,8,1", "line 4: .* split the layer"),
+        (HEADER + "c,#N/A,10,3,3,4,8,1\n" + BODY, "line 2: height is '#N/A'"),
+        ("c,12,10,3,#REF!,4,8,1\n" + BODY, "line 2: this row and the first differ"),
         ("c,1x2,10,3,3,4,8,1\n" + BODY, "line 1"),
         ("c,12,10,3,3,4\n", "line 1: 'c' has 5 of 7"),
         ("Layer,M,N,K\nQK,1,024,64,64\n", "line 2: N is '024'"),

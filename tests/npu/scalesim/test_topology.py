@@ -1,7 +1,7 @@
 import pytest
+from support.commands import printed, refusal, reported, topology
 
 import gridbeat
-from support.commands import printed, refusal, reported, topology
 
 
 def test_a_4x4x4_product_reports_ten_baseline_cycles(tmp_path):

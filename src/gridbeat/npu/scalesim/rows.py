@@ -17,7 +17,7 @@ MAX_ROWS = 10_000
 MAX_VALUES = 1 << 34
 """In a row's input, weights or output."""
 
-_COMMENT = re.compile(r"(^|(?<=[\s,;]))(#|//).*")
+_COMMENT = re.compile(r"\s*(#|//).*")
 _NUMERIC = re.compile(r"[-+]?[0-9][0-9.,e+\s]*", re.IGNORECASE)
 _SPARSITY = re.compile(r"[0-9]+\s*:\s*[0-9]+")
 
@@ -65,17 +65,23 @@ def read_rows(path: Path) -> tuple[list[Row], list[str]]:
         lines = lines[first_header:]  # titles, which may hold a date or a version
 
     rows: list[Row] = []
-    columns: tuple[str, ...] | None = None
+    layers: list[list[str]] = []
+    announced: tuple[str, ...] | None = None
     ignored: dict[str, int] = {}
     for number, cells in lines:
         place = f"{path}, line {number}"
         if _is_header(cells) and not (rows and _header_columns(cells, place) is None):
-            columns = _header_columns(cells, place)
+            announced = _header_columns(cells, place)
         elif len(cells) == 1 and len(re.findall(r"\b[0-9]+\b", cells[0])) < len(GEMM):
             ignored.setdefault("rows that hold only a title", number)
+        elif _is_total(cells, layers):
+            ignored.setdefault("a row of totals", number)
         else:
-            columns = columns or (CONV if _leading_numbers(cells) > len(GEMM) else GEMM)
+            columns = announced or (CONV if _leading_numbers(cells) > len(GEMM) else GEMM)
             rows.append(_row(cells, columns, place))
+            layers.append(cells)
+            if not announced and rows[-1].product != rows[0].product:
+                raise ModelError(f"{place}: this row and the first differ in their number of values; {FORMS}")
             for extra in filter(None, cells[1 + len(columns) :]):
                 sparse = _SPARSITY.fullmatch(extra)
                 what = "sparsity, so every layer is dense" if sparse else f"the columns after {columns[-1]}"
@@ -86,29 +92,41 @@ def read_rows(path: Path) -> tuple[list[Row], list[str]]:
 
 
 def _split(path: Path) -> list[Line]:
-    """Numbered lines of stripped cells, without comments, empty rows and empty cells at the end."""
-    texts = [_COMMENT.sub("", text) if '"' not in text else text for text in read_text(path, ModelError).split("\n")]
-    numbered = [(number, text) for number, text in enumerate(texts, 1) if text.strip(",;\t ")]
+    """Numbered lines of cells, without comments and empty rows."""
+    texts = enumerate(read_text(path, ModelError).split("\n"), 1)
+    numbered = [
+        (number, text) for number, text in texts if text.strip(",;\t ") and not _COMMENT.match(text.lstrip('"'))
+    ]
     if len(numbered) > MAX_ROWS:
         raise ModelError(f"{path}: a topology may have at most {MAX_ROWS:,} rows; split the file")
-
-    def cells(number: int, text: str, delimiter: str) -> list[str]:
-        try:
-            found = [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))]
-        except csv.Error as error:
-            raise ModelError(f"{path}, line {number}: {error}; {FORMS}") from None
-        while found and not found[-1]:
-            found.pop()
-        return found
-
-    # Each line has its own delimiter, for files pasted together from a spreadsheet and an editor.
     lines = []
     for number, text in numbered:
-        readings = [cells(number, text, delimiter) for delimiter in ",;\t"]
-        best = max(readings, key=lambda reading: (_leading_numbers(reading), len(reading)))
-        if best and not best[0].startswith("#"):
-            lines.append((number, best))
+        try:
+            # Each line has its own delimiter, for files pasted together from a spreadsheet and an editor.
+            readings = [_cells(text, delimiter) for delimiter in ",;\t"]
+        except csv.Error as error:
+            raise ModelError(f"{path}, line {number}: {error}; {FORMS}") from None
+        if any(all(not cell for cell in reading) for reading in readings):
+            continue
+        lines.append((number, max(readings, key=lambda reading: (_leading_numbers(reading), len(reading)))))
     return lines
+
+
+def _cells(text: str, delimiter: str) -> list[str]:
+    cells = [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))]
+    # A # before the values is part of a name, or a spreadsheet's error such as #N/A.
+    for index in range(len(GEMM), len(cells)):
+        if _COMMENT.search(cells[index]):
+            cells[index:] = [_COMMENT.sub("", cells[index])]
+            break
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _is_total(cells: list[str], above: list[list[str]]) -> bool:
+    named = cells[0].lower().rstrip("s:") in ("total", "sum")
+    return named and cells[1:2] == [str(sum(whole_number(each[1]) or 0 for each in above))]
 
 
 def _leading_numbers(cells: list[str]) -> int:
