@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
+import gridbeat
 from gridbeat.demo import SHAPES_MODEL, SHAPES_SAMPLES
 
 
@@ -40,3 +41,19 @@ def test_the_script_exports_the_network_that_it_trains(script):
     x, _ = script["draw"](4, random)
     exported = probabilities(script["export"](layers).SerializeToString(), x.transpose(0, 3, 1, 2))
     np.testing.assert_allclose(exported, script["probabilities"](layers, x).reshape(4, -1), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("baseline", "layer"),
+    [
+        ({"allocation": "even"}, "pointwise4"),
+        ({"depthwise": "spaced"}, "depthwise2"),
+        ({"depthwise": "dense"}, "depthwise2"),
+    ],
+)
+def test_each_mechanism_has_a_layer_to_gain_on(baseline, layer):
+    def cycles(**options):
+        report = gridbeat.compile(SHAPES_MODEL, "edge", **options).estimate()
+        return next(row.cycles for row in report.layers if row.name == layer)
+
+    assert cycles(**baseline) > 1.25 * cycles()

@@ -1,5 +1,7 @@
 """The compiler's programs, expanded execution by execution."""
 
+import itertools
+import tracemalloc
 from collections import Counter
 from dataclasses import replace
 
@@ -7,11 +9,14 @@ import numpy as np
 import pytest
 from support.counting import count_events
 from support.hazards import find_hazards
-from support.networks import AWKWARD_CHIPS, OPTIONS, random_chip, random_network
+from support.networks import AWKWARD_CHIPS, OPTIONS, Builder, random_chip, random_network
 
 from gridbeat.npu import isa
 from gridbeat.npu.accounting import account
 from gridbeat.npu.compiler import compile_segment
+from gridbeat.npu.graph import Window
+from gridbeat.npu.importers import load_model
+from gridbeat.npu.sim import Simulator
 from gridbeat.report import NPU_EVENTS
 
 
@@ -30,6 +35,19 @@ def test_compiled_programs_have_no_hazards(seed):
 @pytest.mark.parametrize("seed", range(1000, 1500))
 def test_larger_compiled_programs_have_no_hazards(seed):
     assert find_hazards(compiled(seed, size=24).binary) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "chip"),
+    [
+        *itertools.product(["kws", "vww", "resnet8", "ad01"], ["tiny", "edge", "server"]),
+        ("mobilenet_v2", "edge"),
+        pytest.param("mobilenet_v2", "tiny", marks=pytest.mark.slow),
+    ],
+)
+def test_real_models_have_no_hazards(data, name, chip):
+    (segment,) = load_model(data / "models" / f"{name}_int8.tflite").graph().segments
+    assert find_hazards(compile_segment(segment, AWKWARD_CHIPS[chip]).binary) == []
 
 
 @pytest.mark.parametrize(
@@ -55,7 +73,25 @@ def test_reported_events_are_those_of_every_execution(seed):
     for layer in account(program):
         reported.update(layer.events)
     counted = count_events(program.binary)
-    for name in set(NPU_EVENTS) - {"processor_cycles", "link_hops", "accumulator_reads"}:
+    if any(isinstance(i, isa.Softmax) for i in program.binary.instructions):
+        # A store reads the columns past a softmax's last channel too, which the report leaves out.
+        assert reported["accumulator_writes"] <= reported["accumulator_reads"] <= counted["accumulator_reads"]
+        del reported["accumulator_reads"], counted["accumulator_reads"]
+    for name in set(NPU_EVENTS) - {"processor_cycles", "link_hops"}:
         assert reported[name] == counted[name], name
     # The report rounds each instruction's half hops down.
     assert 0 <= counted["link_hops"] - reported["link_hops"] <= len(program.binary.instructions) / 2
+
+
+def test_samples_neither_copy_dram_nor_depend_on_those_before():
+    builder = Builder(0)
+    segment, tensors = builder.finish(builder.convolve(builder.input((1, 1, 1, 1000)), 1000, 1, Window(), (1, 1)))
+    simulator = Simulator(compile_segment(segment, AWKWARD_CHIPS["edge"]).binary)
+    (first,) = simulator.run(tensors).values()
+    tracemalloc.start()
+    (other,) = simulator.run({name: ~values for name, values in tensors.items()}).values()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < simulator.dram.size / 20
+    assert (other != first).any()
+    np.testing.assert_array_equal(*simulator.run(tensors).values(), first)
