@@ -3,10 +3,10 @@
 4,096 LIF neurons with 64 random synapses each, about 2.5% firing, on 16 cores, for 1,000 steps. SANA-FE is GPL and no
 dependency of gridbeat, so it runs from an environment of its own:
 
-    python -m venv /tmp/sanafe && /tmp/sanafe/bin/pip install sanafe numpy
-    python benchmarks/spiking_speed.py --sanafe /tmp/sanafe/bin/python
+    python -m venv sanafe-env && sanafe-env/bin/pip install sanafe numpy
+    python benchmarks/spiking_speed.py --sanafe sanafe-env/bin/python
 
-Times are CPU seconds on one thread, without building the network.
+Times are the best of three, in CPU seconds on one thread, without building the network.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import numpy as np
 
 NEURONS, SYNAPSES, CORES, STEPS = 4096, 64, 16, 1000
 KEEP, THRESHOLD = 0.95, 1024.0  # SANA-FE rounds voltages to 1/64, so they must be large
-REPEATS = 5
+REPEATS = 3
 
 
 def network():
@@ -81,16 +81,17 @@ def run_sanafe():
     for number, neuron in enumerate(group):
         neuron.set_attributes(model_attributes={"bias": float(bias[number])})
         neuron.map_to_core(cores[number * CORES // NEURONS])
-    results = {}
-    for model in ("detailed", "simple"):
+
+    def run(model):
         chip = sanafe.SpikingChip(architecture)
         chip.load(net)
-        seconds, result = timed(
-            lambda chip=chip, model=model: chip.sim(STEPS, timing_model=model, processing_threads=1)
-        )
-        counts = {"spikes": result["neurons_fired"], "events": result["spikes"]}
-        results[f"SANA-FE, {model} timing"] = {**counts, "seconds": seconds}
-    return results
+        seconds, result = timed(lambda: chip.sim(STEPS, timing_model=model, processing_threads=1))
+        return {"spikes": result["neurons_fired"], "events": result["spikes"], "seconds": seconds}
+
+    return {
+        f"SANA-FE, {model} timing": min((run(model) for _ in range(REPEATS)), key=lambda result: result["seconds"])
+        for model in ("detailed", "simple")
+    }
 
 
 def main():

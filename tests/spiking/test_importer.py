@@ -240,3 +240,7 @@ def test_truncated_files(tmp_path, kept):
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(ModelError, match="not a readable NIR file"):
         load_network(path)
+
+
+def test_a_small_dt_for_unit_integrators_is_pointed_out():
+    assert "--dt 1." in load_network(chain(1, integrate_and_fire(1)), 1e-3).warnings[0]

@@ -151,3 +151,8 @@ def test_bad_options(options, message):
 def test_the_simulator_needs_no_amaranth():
     code = "import sys, gridbeat.spiking.program, gridbeat.spiking.sim; sys.exit('amaranth' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_one_sample_of_one_channel_is_not_taken_for_many_of_one_step():
+    program = compiled(chain((1, 2, 3), integrate_and_fire((1, 2, 3))))
+    assert program.run(np.ones((5, 1, 2, 3))).outputs["output"].shape == (1, 5, 1, 2, 3)

@@ -40,7 +40,9 @@ def test_small_graphs_spike_as_in_float(folder, name):
     assert chip.report.spiking.spikes == exact.report.spiking.spikes > 0
 
 
-@pytest.mark.parametrize(("name", "hidden"), [("noDelay_bias_zero", "lif1.lif"), ("nested_spyx", "lif1.lif1"), ("nested_spyx", "lif1")])
+@pytest.mark.parametrize(
+    ("name", "hidden"), [("noDelay_bias_zero", "lif1.lif"), ("nested_spyx", "lif1.lif1"), ("nested_spyx", "lif1")]
+)
 def test_braille_hidden_layer_is_snntorchs(folder, name, hidden):
     recording = np.load(folder / "braille_1.npz")
     result = compiled(folder / f"braille_{name}.nir", dt=1e-4, record=[hidden]).run(recording["x"], "float")

@@ -5,7 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from gridbeat.spiking.network import Array, Network
+from gridbeat.spiking.network import Array, Network, as_indices
 from gridbeat.spiking.stimulus import Stimulus
 from gridbeat.spiking.trace import Trace, select, step_blocks
 
@@ -16,7 +16,7 @@ class FloatModel:
         synapses = network.synapses
         self.row = 1 << (network.neuron_count - 1).bit_length()
         place = synapses.delay.astype(np.int64) * self.row + synapses.target
-        self.synapses = (synapses.start, place.astype(np.uint64), synapses.weight)
+        self.synapses = (synapses.start, as_indices(place), synapses.weight)
         self.constants = tuple(np.ascontiguousarray(values, np.float64) for values in vars(network.neurons).values())
         self.readouts = network.output_addresses(spiking=False)
 

@@ -123,6 +123,11 @@ def run_starts(lengths: Array) -> Array:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
+def as_indices(values: Array) -> Array:
+    """Narrow, to spare the cache, and unsigned, so that Numba need not allow for negative indices."""
+    return values.astype(np.uint32 if values.max(initial=0) < 1 << 32 else np.uint64)
+
+
 def expand_runs(starts: Array, lengths: Array) -> Array:
     """The indices in all the runs, one run after another."""
     offsets = run_starts(lengths)

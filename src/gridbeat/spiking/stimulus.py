@@ -104,7 +104,8 @@ def _as_samples(name: str, values: Any, group: Group) -> Any:
         raise InputError(f"array '{name}' holds {values.dtype} values; give spike counts as numbers")
     if 0 in shape:
         raise InputError(f"array '{name}' has shape {shape}, so it is empty; give at least one sample of one step")
-    if len(shape) > 2 and interchangeable(shape[2:], group.shape):
+    # [step, 1, y, x] for a one-channel input is one sample, not many of one step.
+    if len(shape) > 2 and shape[1:] != group.shape and interchangeable(shape[2:], group.shape):
         return values
     if (len(shape) > 1 or group.size == 1) and shape and interchangeable(shape[1:], group.shape):
         return np.asarray(values)[None]

@@ -160,6 +160,11 @@ def fold(structure: Structure, name: str, dt: float, *, subtract: bool) -> Netwo
     for group in populations:
         node, drive = structure.nodes[group.name], drives[group.name]
         neurons, gain = summing(group.size) if group.name in shown else discretise(group.name, node, group.shape, dt)
+        if group.kind == "IF" and dt < 1 and np.all(gain == dt):
+            folder.warnings.append(
+                f"Node '{group.name}' is an IF with r = 1, so a step adds only {dt:g} of its input. "
+                "Exporters such as Sinabs mean it to run with --dt 1."
+            )
         constants.append(replace(neurons, current_bias=gain * drive.bias))
         for (source, delay), matrix in drive.terms.items():
             if not groups[source].spiking:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gridbeat.spiking.formats import DIRECTORY_SPAN, Table
-from gridbeat.spiking.network import Array, expand_runs, run_starts
+from gridbeat.spiking.network import Array, as_indices, expand_runs, run_starts
 from gridbeat.spiking.tables import Tables
 
 PACKET = np.dtype([("destination", np.uint32), ("synapses", np.uint32)])
@@ -66,8 +66,7 @@ def decode_wires(tables: Tables) -> Wires:
         out, entry = expand_runs(offsets[here], lengths), expand_runs(first_synapse[here], lengths)
         place[out] = synapses["delay"][entry] * row + tables.addresses[core][synapses["slot"][entry]]
         weight[out] = synapses["weight"][entry]
-    if place.max(initial=0) < 1 << 32:
-        place = place.astype(np.uint32)
+    place = as_indices(place)
     return Wires(
         owner, packet_start.astype(np.uint64), packets, offsets[packet_start].astype(np.uint64), place, weight, row
     )
