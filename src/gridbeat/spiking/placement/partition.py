@@ -63,8 +63,11 @@ def _cut(wiring: Wiring, chip: Spiking, first: int, end: int, parts: int) -> Arr
     """A part for each neuron from `first` to `end`. Other sources are weightless vertices that tie them together."""
     count = end - first
     links = wiring.sources[first:end].tocoo()
-    if parts == 1 or count < SMALLEST_PART * parts or not links.nnz:
+    if parts == 1 or not links.nnz:
         return np.arange(count) * parts // count
+    if count < SMALLEST_PART * parts:
+        coarse = _cut(wiring, chip, first, end, max(1, count // SMALLEST_PART))
+        return np.argsort(np.argsort(coarse, kind="stable")) * parts // count
     kept = (links.col != links.row + first) & (np.random.default_rng(0).random(links.nnz) * links.nnz < MOST_EDGES)
     target, source = links.row[kept], links.col[kept]
     outside = (source < first) | (source >= end)
