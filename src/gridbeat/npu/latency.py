@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from gridbeat import activation
 from gridbeat.npu import isa
 from gridbeat.npu.geometry import Geometry
 
@@ -15,7 +16,20 @@ QUEUE = 2
 ROOM = 1
 """From an instruction's start to the earliest dispatch into the place that it left in a full queue."""
 BOOT = 2
-"""From start to the start of the first fetch."""
+"""From start to the start of the first fetch. Instruction 0 has its turn `DISPATCH` after that fetch's finish."""
+
+BUFFER_READ = 3
+"""From a port's request to its word: the way to the bank, the bank, and the way back."""
+FILL = BUFFER_READ
+"""This and the next three are from an instruction's last step to its last write, which is its finish."""
+STORE = 7
+WINDOW = 4
+"""Of a chain or a pool."""
+VECTOR = 6
+ACTIVATION = activation.LATENCY
+"""What an activation unit adds to `VECTOR`."""
+SOFTMAX_GAP = ACTIVATION
+"""Idle steps after each pass, in which its last result comes out of the activation unit."""
 
 
 class Duration(NamedTuple):
@@ -48,31 +62,43 @@ def port_cycles(geometry: Geometry, *loops: tuple[int, int]) -> int:
     return cycles + geometry.banks
 
 
+def dma_spacing(geometry: Geometry) -> int:
+    """Cycles between the DMA engine's turns at a bank."""
+    return geometry.banks // geometry.dma_ports
+
+
+def drain_cycles(geometry: Geometry) -> int:
+    """From a tile's last step to its last sum: along the columns, out to the far row, and back on the link."""
+    return 2 * geometry.rows + geometry.cols + 2
+
+
 def duration(instruction: isa.Instruction, geometry: Geometry) -> Duration:
     """Of an instruction that an engine runs."""
     i, g = instruction, geometry
     match i:
         case isa.Fetch():
-            return Duration(g.dram_latency + i.count * isa.INSTRUCTION_BYTES // g.beat_bytes + 4, 1)
+            return Duration(g.dram_latency + i.count * isa.INSTRUCTION_BYTES // g.beat_bytes + 2, 1)
         case isa.Transfer():
-            return Duration(g.dram_latency + i.blocks * i.runs * i.beats + g.banks // g.dma_ports + 4, 1)
+            registers = 5 if isinstance(i, isa.Save) else 2
+            return Duration(g.dram_latency + i.blocks * i.runs * i.beats + dma_spacing(g) + registers, 1)
         case isa.Fill():
-            return Duration(port_cycles(g, (i.length, i.step), (i.runs, i.run_stride)) + 1, 4)
+            return Duration(port_cycles(g, (i.length, i.step), (i.runs, i.run_stride)), FILL)
         case isa.Gather():
             loops = (i.span, g.slot_words), (i.kernel_rows, i.kernel_row_stride), (i.planes, i.plane_stride)
-            return Duration(port_cycles(g, *loops) + 1, 4)
+            return Duration(port_cycles(g, *loops), FILL)
         case isa.Store():
-            loops = (i.inner, i.inner_stride), (i.rows, i.row_stride), (i.groups, 0), (i.planes, i.plane_stride)
-            return Duration(port_cycles(g, *loops) + 1, 8)
+            rounds = (i.inner, i.inner_stride), (i.rows, i.row_stride), (i.groups, 0), (i.planes, i.plane_stride)
+            return Duration(port_cycles(g, *rounds), STORE)
         case isa.Multiply():
-            return Duration(i.tiles * max(i.products(g.slot_channels), g.rows), 2 * g.rows + g.cols + 6)
+            return Duration(i.tiles * max(i.products(g.slot_channels), g.rows), drain_cycles(g))
         case isa.Chain():
-            return Duration(i.groups * (i.length + 2 * i.strips * i.strip_rows * i.strip_width), g.cols + 8)
+            return Duration(i.groups * (i.length + 2 * i.strips * i.strip_rows * i.strip_width), WINDOW)
         case isa.Pool():
-            return Duration(i.groups * i.rows * i.columns * i.kernel_rows * i.kernel_columns, 8)
+            return Duration(i.groups * i.rows * i.columns * i.kernel_rows * i.kernel_columns, WINDOW)
         case isa.Vector():
             steps = g.activation_steps if i.activate else 1
-            return Duration(i.groups * i.rows * i.columns * steps, 32 if i.activate else 8)
+            return Duration(i.groups * i.rows * i.columns * steps, VECTOR + (ACTIVATION if i.activate else 0))
         case isa.Softmax():
-            return Duration(i.rows * (i.find_maximum + i.exponentiate + i.divide) * (i.channels + 24), 2)
+            passes = i.rows * (i.find_maximum + i.exponentiate + i.divide)
+            return Duration(passes * (i.channels + SOFTMAX_GAP), VECTOR + ACTIVATION - SOFTMAX_GAP)
     raise TypeError(f"no engine runs {type(i).__name__}")

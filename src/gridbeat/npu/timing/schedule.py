@@ -92,7 +92,8 @@ class Clock:
     """The control processor's time, and the instructions that can still delay another."""
 
     def __init__(self, geometry: Geometry) -> None:
-        self.now = latency.BOOT + sum(latency.duration(isa.Fetch(count=isa.BOOT_INSTRUCTIONS), geometry))
+        booted = latency.BOOT + sum(latency.duration(isa.Fetch(count=isa.BOOT_INSTRUCTIONS), geometry))
+        self.now = booted + latency.DISPATCH
         self.marks: list[int] = []
         self._flights: list[list[Flight]] = [[] for _ in isa.Engine]
         self._depths = [latency.QUEUE_DEPTH[engine] for engine in isa.Engine]
