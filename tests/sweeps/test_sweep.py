@@ -5,12 +5,15 @@ import subprocess
 import sys
 import time
 
+import onnx
 import psutil
 import pytest
 from support.commands import printed, refusal, topology
 
 import gridbeat
 from gridbeat.demo import MOTION_DT, MOTION_MODEL, MOTION_SAMPLES, SHAPES_MODEL
+from gridbeat.sweeps.plan import plan
+from gridbeat.sweeps.shipping import evaluate_packed, packed
 
 GRIDBEAT = [sys.executable, "-m", "gridbeat"]
 LONG = ["--vary", "npu.rows=4,8,12,16", "--vary", f"memory.dram_latency={','.join(map(str, range(1, 26)))}"]
@@ -178,6 +181,16 @@ def test_a_cluster_needs_no_shared_files_and_survives_a_killed_worker(tmp_path, 
     workers[0].kill()
     assert running.wait(120) == 0
     assert_complete(out, net)
+
+
+def test_a_packed_model_takes_its_external_data_along(tmp_path):
+    model = tmp_path / "model.onnx"
+    onnx.save(onnx.load(SHAPES_MODEL), model, save_as_external_data=True, size_threshold=0, location="weights.bin")
+    [point] = plan([model], {}, "tiny", {}, None, {})
+    files = packed(point.subject)
+    assert files["model/weights.bin"] == (tmp_path / "weights.bin").read_bytes()
+    model.unlink()
+    assert evaluate_packed(point, files)["cycles"] == gridbeat.estimate(SHAPES_MODEL, "tiny").cycles
 
 
 def test_models_of_one_name_keep_their_own_rows(tmp_path, net):

@@ -14,7 +14,7 @@ class Chip(Section):
     """Every parameter of the NPU and the spiking chip. The compilers, simulators and circuits all read this."""
 
     format: Literal[1] = Field(1, description="the version of this file's format")
-    clock_mhz: float = Field(1000.0, gt=0, le=100_000, description="turns cycles into time")
+    clock_mhz: float = Field(1000.0, ge=0.001, le=100_000, description="turns cycles into time")
     npu: Npu = Npu()
     memory: Memory = Memory()
     spiking: Spiking = Spiking()

@@ -52,13 +52,14 @@ def prepare(path: Path, chip: ChipFlags, given: SampleFlags, npu: NpuFlags, spik
         return Job(program, samples, given.input)
 
     model = api.load_model(path, **{name: options.pop(name) for name in IMPORTING if name in options})
-    if need != "shapes":
-        model.require_weights()
+    open_sizes = any(-1 in each.shape for each in model.inputs)
+    if need != "shapes" and not open_sizes:
+        model.require_weights()  # before any fault of the samples, which would matter less
     if not model.needs_calibration and (given.calibration or given.calibration_method):
         raise InputError(f"{path} is quantised already, so it takes no calibration; leave those options out")
     if given.input:
         samples = load_samples(given.input, model.inputs, *given.scaling()).first(given.limit)
-        if any(-1 in each.shape for each in model.inputs):
+        if open_sizes:
             model = model.with_shapes({name: values.shape[1:] for name, values in samples.x.items()})
         if samples.labels is not None and not is_classifier(model.outputs[0]):
             samples.labels = None

@@ -1,9 +1,5 @@
 """What a worker does with a point."""
 
-import tempfile
-from collections.abc import Mapping
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from gridbeat import api
@@ -12,14 +8,12 @@ from gridbeat.options import IMPORTING, Kind
 from gridbeat.render.explain import main_losses
 from gridbeat.report import Report
 from gridbeat.samples.loading import load_spikes
-from gridbeat.sweeps.plan import Point, Subject
+from gridbeat.sweeps.plan import Point
 
 Figures = dict[str, Any]
-Files = Mapping[str, bytes]
 
 MODELS_KEPT = 4
 _models: dict[str, Any] = {}
-_folders: dict[str, tempfile.TemporaryDirectory[str]] = {}
 
 
 def evaluate(point: Point) -> Figures:
@@ -30,27 +24,6 @@ def evaluate(point: Point) -> Figures:
         return {"error": str(error).replace(str(point.subject.path), point.subject.name)}
     except Exception as error:
         return {"error": f"internal error, {type(error).__name__}: {error}"}
-
-
-def packed(subject: Subject) -> Files:
-    """The files that a worker on another machine needs. An estimate reads no external weights."""
-    paths = {"model": subject.path, "samples": subject.samples}
-    return {role: path.read_bytes() for role, path in paths.items() if path}
-
-
-def evaluate_packed(point: Point, files: Files) -> Figures:
-    subject = point.subject
-    name = f"model{subject.path.suffix}"
-    samples = f"samples{subject.samples.suffix}" if subject.samples else None
-    if subject.digest not in _folders:
-        scratch = tempfile.TemporaryDirectory(prefix="gridbeat-")
-        Path(scratch.name, name).write_bytes(files["model"])
-        if samples:
-            Path(scratch.name, samples).write_bytes(files["samples"])
-        _folders.setdefault(subject.digest, scratch)  # another thread may have been first
-    folder = Path(_folders[subject.digest].name)
-    local = replace(subject, path=folder / name, samples=folder / samples if samples else None)
-    return evaluate(replace(point, subject=local))
 
 
 def _report(point: Point) -> Report:

@@ -14,8 +14,9 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
 from gridbeat.errors import ToolError
-from gridbeat.sweeps.evaluate import Figures, evaluate, evaluate_packed, packed
+from gridbeat.sweeps.evaluate import Figures, evaluate
 from gridbeat.sweeps.plan import Point, Subject
+from gridbeat.sweeps.shipping import evaluate_packed, packed
 
 Finished = Generator[tuple[Point, Figures], None, None]
 
@@ -96,9 +97,7 @@ def on_cluster(points: Sequence[Point], address: str) -> Finished:
             # Files go as tasks, large as they are: unlike scattered data, a task's result outlives its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
             subjects = {point.subject for point in points}
-            files: dict[Subject, Any] = {
-                each: client.submit(dict, packed(each), key=f"files-{each.digest}") for each in subjects
-            }
+            files: dict[Subject, Any] = {each: client.submit(dict, packed(each), pure=False) for each in subjects}
         waiting = iter(points)
         sent: dict[Any, Point] = {}
         finishing = as_completed(loop=client.loop)
