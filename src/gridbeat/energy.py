@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gridbeat.chip import Chip
 from gridbeat.chip.costs import REFERENCE_KIB
+from gridbeat.chip.npu import word_bytes
 from gridbeat.report import Report
 
 Prices = dict[str, tuple[str, float]]
@@ -50,7 +51,7 @@ def _npu_prices(chip: Chip) -> Prices:
     row = "row_memories", cost.row_byte_pj * _size_factor(chip, memory.row_kib)
     column = "column_memories", cost.column_byte_pj * _size_factor(chip, memory.column_kib)
     accumulator = "accumulators", SUM_BYTES * cost.accumulator_byte_pj * _size_factor(chip, memory.accumulator_kib)
-    buffer = "buffer", memory.port_bytes * cost.buffer_byte_pj * _size_factor(chip, memory.buffer_kib)
+    buffer = "buffer", word_bytes(chip.npu, memory) * cost.buffer_byte_pj * _size_factor(chip, memory.buffer_kib)
     return {
         "macs": ("multiply_adds", cost.mac_pj),
         "link_hops": ("links", cost.link_hop_pj),
@@ -77,6 +78,7 @@ def _npu_prices(chip: Chip) -> Prices:
 def _npu_area(chip: Chip) -> dict[str, float]:
     cost, npu, memory = chip.area, chip.npu, chip.memory
     rows, columns = npu.processors * npu.rows, npu.processors * npu.cols
+    port_bytes = npu.processors * word_bytes(npu, memory)
 
     def sram(kib: int) -> float:
         return cost.memory_um2 + kib * cost.sram_kib_um2
@@ -87,7 +89,7 @@ def _npu_area(chip: Chip) -> dict[str, float]:
         "column_memories": columns * sram(memory.column_kib),
         "accumulators": columns * sram(memory.accumulator_kib),
         "buffer": sram(memory.buffer_kib),
-        "ports": npu.processors * memory.port_bytes * cost.port_byte_um2 + memory.dram_bytes * cost.dram_byte_um2,
+        "ports": port_bytes * cost.port_byte_um2 + memory.dram_bytes * cost.dram_byte_um2,
         "vector_unit": columns * cost.column_um2,
         "activation_unit": npu.processors * npu.activation_lanes * cost.activation_lane_um2,
         "control": cost.control_um2 + sram(memory.program_kib),

@@ -22,7 +22,7 @@ NPU_EVENTS = (
     "column_write_bytes",
     "accumulator_reads",  # 32-bit sums
     "accumulator_writes",
-    "buffer_read_words",  # of `memory.port_bytes`
+    "buffer_read_words",  # of `chip.npu.word_bytes`
     "buffer_write_words",
     "dram_read_bytes",
     "dram_write_bytes",

@@ -10,7 +10,7 @@ from gridbeat.demo import SHAPES_MODEL, SHAPES_SAMPLES
 from gridbeat.render.explain import CAUSES
 from gridbeat.render.terminal import print_report
 from gridbeat.render.words import compact
-from gridbeat.report import LOST_CAUSES
+from gridbeat.report import LOST_CAUSES, LayerReport, Report
 
 
 def shown(report, width):
@@ -51,6 +51,14 @@ def test_one_row_on_a_large_array_says_why_it_is_idle(tmp_path):
     assert float(re.search(r"Utilisation +([0-9.]+)%", text)[1]) < 2
     assert "could not pass 0.78%, as its output pixels fill 1 of 128 rows" in text
     assert "go to DRAM" in text and "memory.dram_bytes" in text
+
+
+@pytest.mark.parametrize(("port_bytes", "advised"), [(16, True), (32, False)])
+def test_a_wider_port_is_advised_only_if_the_array_can_use_it(port_bytes, advised):
+    layer = LayerReport(name="a", kind="conv", cycles=10, lost_cycles={"buffer": 10})
+    chip = gridbeat.load_chip("edge", {"memory.port_bytes": port_bytes})
+    text = shown(Report(model="m", chip=chip, backend="sim", samples=1, cycles=10, layers=[layer]), 160)
+    assert "memory.row_kib" in text and ("memory.port_bytes" in text) == advised
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from gridbeat.chip import Chip
+from gridbeat.chip.npu import word_bytes
 from gridbeat.render.words import compact, counted, figure, percent, shortened
 from gridbeat.report import LayerReport, Report, SpikingReport
 
@@ -33,7 +34,7 @@ CAUSES = {
     "buffer": Cause(
         "buffer",
         "the arrays wait for their ports to the shared buffer",
-        "raise memory.port_bytes, or memory.row_kib and memory.column_kib so that less is sent twice",
+        "raise memory.row_kib and memory.column_kib so that less is sent twice",
     ),
     "dram": Cause(
         "DRAM",
@@ -96,12 +97,19 @@ def explain_model(report: Report) -> list[str]:
         if rank == 0 or share >= NOTABLE_SHARE:
             cause = CAUSES[name]
             traffic = f" ({_traffic(report)})" if name == "dram" else ""
-            cure = f" To lose less: {cause.cure}." if cause.cure else ""
+            cure = f" To lose less: {_cure(name, report.chip)}." if cause.cure else ""
             sentences.append(f"{percent(share)} of the cycles go to {cause.label}: {cause.meaning}{traffic}.{cure}")
     for layer in sorted(report.layers, key=lambda layer: -sum(layer.lost_cycles.values()))[:3]:
         if any(layer.lost_cycles.values()):
             sentences.append(f"{shortened(layer.name, 48)}: {explain_layer(layer, report)}")
     return sentences
+
+
+def _cure(cause: str, chip: Chip) -> str:
+    """A port wider than an array can take does nothing, so it is advised only up to there."""
+    doubled = chip.memory.model_copy(update={"port_bytes": 2 * chip.memory.port_bytes})
+    widens = word_bytes(chip.npu, doubled) > word_bytes(chip.npu, chip.memory)
+    return ("raise memory.port_bytes, or " if cause == "buffer" and widens else "") + CAUSES[cause].cure
 
 
 def _traffic(report: Report) -> str:
