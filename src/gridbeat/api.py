@@ -89,8 +89,6 @@ def compile_for_npu(model: PathLike | Model, chip: ChipLike, **options: Any) -> 
         model = load_model(model, **{name: given.pop(name) for name in IMPORTING if name in given})
     else:
         given = checked(options, (*MAPPING, "calibration"), "a model that is already imported for the NPU")
-    if "calibration" in given and not model.needs_calibration:
-        raise InputError(f"--calibration does not apply to {model.name}, which is quantised already; leave it out")
     return NpuProgram(model, config.chip, **{"baseline": config.dataflow, **given})
 
 

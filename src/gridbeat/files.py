@@ -1,6 +1,7 @@
 """Reading and writing users' files, with the failure put in words."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,6 +40,8 @@ def replacing(path: Path) -> Iterator[Path]:
         raise InputError(f"{path}: cannot write it ({problem.strerror}); name a file in a writable folder") from None
     try:
         yield scratch
+        if target.exists():
+            shutil.copymode(target, scratch)
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)

@@ -43,8 +43,9 @@ def test_a_single_channel_may_be_left_out():
     np.testing.assert_array_equal(matched(NCHW[:, 0], (1, 6, 8)), NCHW[:, :1])
 
 
-def test_wide_integers_in_range_are_narrowed():
-    np.testing.assert_array_equal(matched([[-128, 127]], (2,), "int8"), np.int8([[-128, 127]]), strict=True)
+@pytest.mark.parametrize("dtype", [np.int64, np.float64])
+def test_whole_numbers_in_range_are_narrowed(dtype):
+    np.testing.assert_array_equal(matched(dtype([[-128, 127]]), (2,), "int8"), np.int8([[-128, 127]]), strict=True)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +58,8 @@ def test_wide_integers_in_range_are_narrowed():
         ([[1e300]], (1,), "float32", "1e.300 in sample 0"),
         (np.float16([[np.inf]]), (1,), "float32", "inf in sample 0"),
         ([[0.5]], (1,), "int8", "is float64, but the model takes int8"),
+        ([[0.0], [1.0]], (1,), "uint8", "is float64, but the model takes uint8"),
+        ([[255.0]], (1,), "int8", "255.0 in sample 0"),
         (np.uint8([[3]]), (1,), "int8", "subtract 128"),
         ([[1], [200]], (1,), "int8", "200 in sample 1"),
         ([["1"]], (1,), "float32", "real numbers"),

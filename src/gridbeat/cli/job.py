@@ -55,8 +55,6 @@ def prepare(path: Path, chip: ChipFlags, given: SampleFlags, npu: NpuFlags, spik
     open_sizes = any(-1 in each.shape for each in model.inputs)
     if need != "shapes" and not open_sizes:
         model.require_weights()  # before any fault of the samples, which would matter less
-    if not model.needs_calibration and (given.calibration or given.calibration_method):
-        raise InputError(f"{path} is quantised already, so it takes no calibration; leave those options out")
     if given.input:
         samples = load_samples(given.input, model.inputs, *given.scaling()).first(given.limit)
         if open_sizes:
@@ -70,6 +68,8 @@ def prepare(path: Path, chip: ChipFlags, given: SampleFlags, npu: NpuFlags, spik
         calibration = load_samples(given.calibration, model.inputs, *given.scaling())
         options["calibration"] = calibration.x
         samples.warnings += calibration.warnings
+    if given.calibration_method and not model.needs_calibration:
+        samples.notes.append("The model is already quantised, so --calibration-method had no effect.")
     samples.notes += config.notes
     program = api.compile(model, config, **options)
     return Job(program, samples, given.input)

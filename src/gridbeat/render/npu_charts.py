@@ -98,7 +98,7 @@ def roofline(report: Report) -> Chart:
     foot = max(x.low, y.low / bandwidth)
     corners = (foot, foot * bandwidth), (ridge, peak), (x.high, peak)
     chart.add("polyline", "roof", points=" ".join(f"{x(across):.1f},{y(up):.1f}" for across, up in corners))
-    chart.add("text", "end", f"{peak:,} PEs; {bandwidth} DRAM bytes a cycle", x=x.end, y=y(peak) - 6)
+    chart.add("text", "end", f"{peak:,} PEs; {bandwidth} DRAM bytes a cycle", x=x.end, y=y(peak) - 10)
     for index, intensity, rate in dots:
         layer = report.layers[index]
         tip = f"{shortened(layer.name, 60)}: {figure(rate)} a cycle, {compact(intensity)} a byte"

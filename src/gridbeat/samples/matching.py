@@ -105,7 +105,7 @@ def _typed(array: Any, signature: Signature) -> Any:
             limit = float(np.finfo(wanted).max)
             _require_within(array, -limit, limit, place, f"give finite {wanted} values")
     elif array.dtype != wanted:
-        _require_same_meaning(array.dtype, wanted, place)
+        _require_same_meaning(array, wanted, place)
         low, high = (0, 1) if wanted.kind == "b" else (np.iinfo(wanted).min, np.iinfo(wanted).max)
         _require_within(array, low, high, place, f"the model takes {wanted}, from {low} to {high}")
     if array.dtype == wanted and isinstance(array, np.ndarray):
@@ -113,9 +113,10 @@ def _typed(array: Any, signature: Signature) -> Any:
     return converted(array, lambda lot: np.ascontiguousarray(lot, wanted), finite=True)
 
 
-def _require_same_meaning(given: np.dtype[Any], wanted: np.dtype[Any], place: str) -> None:
-    if given.kind == "f":
-        cure = f"quantise it with the model's input scale and zero point, and save it as {wanted}"
+def _require_same_meaning(array: Any, wanted: np.dtype[Any], place: str) -> None:
+    given = array.dtype
+    if given.kind == "f" and not _holds_codes(array, wanted):
+        cure = f"quantise real values with the model's input scale and zero point, and save them as {wanted}"
     elif (given, wanted) == (np.uint8, np.int8):
         cure = "if these are pixels, subtract 128 (--mean 128)"
     elif (given, wanted) == (np.int8, np.uint8):
@@ -123,6 +124,16 @@ def _require_same_meaning(given: np.dtype[Any], wanted: np.dtype[Any], place: st
     else:
         return
     raise InputError(f"{place} is {given}, but the model takes {wanted}; {cure}")
+
+
+def _holds_codes(array: Any, wanted: np.dtype[Any]) -> bool:
+    """Whole numbers, as a float array holds integers. Only -1, 0 and 1 could as well be real values to quantise."""
+    largest = 0.0
+    for _, lot in chunks(array):
+        if (lot != np.round(lot)).any():
+            return False
+        largest = max(largest, float(np.abs(lot).max()))
+    return largest > 1 or wanted not in (np.int8, np.uint8)
 
 
 def _require_within(array: Any, low: float, high: float, place: str, cure: str) -> None:
