@@ -13,6 +13,8 @@ EMPTY_CONTENTS = re.compile(
     r"^ *cell \$meminit_v2 \S+\n(?: *(?:parameter|connect \\(?:ADDR|EN)) .*\n| *connect \\DATA \{ *\}\n)+ *end\n", re.M
 )
 UNFILLED_MEMORY = re.compile(r"^  reg \[\d+:0\] (\S+ ?) \[(\d+):0\];\n(?!  initial)", re.M)
+# Yosys wakes each `always @*` at time 0 with this register. In SystemVerilog an initialiser comes too early for that.
+WAKE_UP = re.compile(r"^  reg (\\\$auto\$verilog_backend\S+ ) = 0;$", re.M)
 
 
 def convert(component: Any, top: str) -> str:
@@ -23,7 +25,8 @@ def convert(component: Any, top: str) -> str:
         for path, member, value in component.signature.flatten(component)
     }
     text = EMPTY_CONTENTS.sub("", rtlil.convert(fragment, name=top, ports=ports, emit_src=False))
-    return UNFILLED_MEMORY.sub(_cleared, verilog._convert_rtlil_text(text, strip_internal_attrs=True))
+    text = verilog._convert_rtlil_text(text, strip_internal_attrs=True)
+    return UNFILLED_MEMORY.sub(_cleared, WAKE_UP.sub(r"  reg \1;\n  initial \1 <= 0;", text))
 
 
 def _drop_zero_contents(fragment: Any) -> None:
