@@ -114,7 +114,9 @@ def _cure(cause: str, chip: Chip) -> str:
 
 def _traffic(report: Report) -> str:
     moved, width = dram_bytes(report) / report.samples, report.chip.memory.dram_bytes
-    return f"{compact(moved)} bytes at {width} a cycle need {compact(moved / width)} cycles"
+    text = f"{compact(moved)} bytes at {width} a cycle need {compact(moved / width)} cycles"
+    waited = breakdown(report.layers)["dram"] / report.samples
+    return text + ", and memory.dram_latency adds to each transfer" * (waited > moved / width)
 
 
 def explain_layer(layer: LayerReport, report: Report) -> str:
