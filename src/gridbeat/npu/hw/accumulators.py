@@ -53,7 +53,7 @@ class Accumulators(wiring.Component):
         outputs = []
         for bank in range(ACCUMULATOR_BANKS):
             reader, writer = ram(m, f"bank{bank}", SUM, depth)
-            storing = store.valid & (store.entry[low:] == bank)
+            storing = wire(m, store.valid & (store.entry[low:] == bank), f"storing{bank}")
             reading = read.valid & (read.entry[low:] == bank)
             drive(m, reader, en=storing | reading, addr=Mux(storing, store.entry[:low], read.entry[:low]))
             drive(m, writer, en=write.valid & (write.entry[low:] == bank), addr=write.entry[:low], data=result)

@@ -78,7 +78,8 @@ class Bank(wiring.Component):
         pending = Signal()
         m.d.sync += pending.eq(self.ask | pending & ~self.dma_turn)
         row, saving = register(m, self.dma_row, "row", when=self.ask), register(m, self.saving, "out", when=self.ask)
-        dma_reads, dma_writes = pending & self.dma_turn & saving, pending & self.dma_turn & ~saving
+        dma_reads = wire(m, pending & self.dma_turn & saving, "dma_reads")
+        dma_writes = wire(m, pending & self.dma_turn & ~saving, "dma_writes")
 
         drive(m, reader, en=read.valid | dma_reads, addr=Mux(self.dma_turn, row, read.row))
         drive(m, writer, en=write.enables | dma_writes.replicate(g.word_bytes))
@@ -146,8 +147,8 @@ class Buffer(wiring.Component):
         parts, width = parts_of_word(g), len(beat.data) // g.dma_ports
         chosen = rotated(m, [*beat.lanes, *[None] * (g.banks - g.dma_ports)], first_bank, "chosen")
         words = rotated(m, [beat.data.word_select(lane, width) for lane in range(g.dma_ports)], first_bank, "lane")
-        asking = beat.part == Mux(beat.saving, 0, parts - 1)
-        captures = Cat(~beat.saving & (beat.part == part) for part in range(parts))
+        asking = wire(m, beat.part == Mux(beat.saving, 0, parts - 1), "asking")
+        captures = wire(m, Cat(~beat.saving & (beat.part == part) for part in range(parts)), "captures")
         for index, bank in enumerate(banks):
             drive(m, bank, ask=chosen[index] & asking, capture=Mux(chosen[index], captures, 0), saving=beat.saving)
             drive(m, bank, dma_row=Mux(first_bank > index, next_row, row), dma_data=words[index % g.dma_ports])

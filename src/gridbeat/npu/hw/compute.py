@@ -51,7 +51,7 @@ def columnwise_ports(geometry: Geometry, flow: Any) -> dict[str, Any]:
 
 
 class ComputeEngine(wiring.Component):
-    """Only an instruction that `follows_closely` starts before the last has finished, so settings stay put in between."""
+    """Only an instruction that `follows_closely` starts before the last has finished, so the settings stay put."""
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry

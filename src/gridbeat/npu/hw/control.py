@@ -51,7 +51,7 @@ def program_write_layout(geometry: Geometry) -> StructLayout:
 class Control(wiring.Component):
     """An instruction is read in the cycle of the last one's dispatch, decoded in the next, and then has its turn.
 
-    The cycle after `start` is time 0. `dispatching` shows instruction `index` leave; `marking` and `halting` go with it.
+    The cycle after `start` is time 0. Instruction `index` leaves with `dispatching`, `marking` and `halting`.
     """
 
     def __init__(self, geometry: Geometry) -> None:

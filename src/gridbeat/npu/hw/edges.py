@@ -90,7 +90,8 @@ class Column(wiring.Component):
         byte_bits = g.tiles_per_slot.bit_length() - 1
         drive(m, reader, en=read.valid, addr=read.address[byte_bits:])
         place = register(m, read.address[:byte_bits], "byte", when=read.valid) if byte_bits else 0
-        value = reader.data.word_select(place, 8).as_signed() - register(m, read.zero, "zero", when=read.valid)
+        zero = register(m, read.zero, "zero", when=read.valid)
+        drive(m, self, value=reader.data.word_select(place, 8).as_signed() - zero)
         for_array = register(m, self.skewed.valid | self.chained, "for_array")
-        drive(m, self, value=value, operand=Mux(for_array, value, 0), passed=register(m, self.skewed, "passing"))
+        drive(m, self, operand=Mux(for_array, self.value, 0), passed=register(m, self.skewed, "passing"))
         return m

@@ -19,18 +19,18 @@ COUNTER_BITS = 32
 COUNTS = ArrayLayout(COUNTER_BITS, len(isa.Engine))
 
 
-@cache
-def _fields(kind: Kind) -> dict[str, isa.BitField]:
-    return {field.name: field for field in isa.layout(kind)}
+_FIELDS = {
+    kind: {field.name: field for field in layout}
+    for kind, layout in zip(isa.KINDS, map(isa.layout, isa.KINDS), strict=True)
+}
 
 
 def field_bits(kind: Kind, name: str) -> int:
-    return _fields(kind)[name].bits
+    return _FIELDS[kind][name].bits
 
 
-@cache
-def operand_names(kind: Kind) -> tuple[str, ...]:
-    return tuple(name for name in _fields(kind) if f"{name}_register" in _fields(kind))
+def operand_names(kind: Kind) -> list[str]:
+    return [name for name in _FIELDS[kind] if f"{name}_register" in _FIELDS[kind]]
 
 
 COORDINATE = signed(field_bits(isa.Gather, "y") + 2)
@@ -45,7 +45,7 @@ def kinds_of(engine: isa.Engine | None) -> list[Kind]:
 @cache
 def dispatched_layout(engine: isa.Engine | None = None) -> StructLayout:
     """An instruction for `engine`, or for any, with its operands' values."""
-    bits = max(field.start + field.bits for kind in kinds_of(engine) for field in isa.layout(kind))
+    bits = max(field.start + field.bits for kind in kinds_of(engine) for field in _FIELDS[kind].values())
     operands = max(len(operand_names(kind)) for kind in kinds_of(engine))
     return StructLayout({"word": bits, "operands": ArrayLayout(signed(32), operands)})
 
@@ -69,7 +69,7 @@ class Fields:
     def __getattr__(self, name: str) -> Any:
         if self._operands is not None and name in operand_names(self._kind):
             return self._operands[operand_names(self._kind).index(name)]
-        _, start, bits, is_signed = _fields(self._kind)[name]
+        _, start, bits, is_signed = _FIELDS[self._kind][name]
         value = self._word[start : start + bits]
         return value.as_signed() if is_signed else value
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from amaranth import Const, Module, Mux, Signal, Value
 
-from gridbeat.npu.hw.parts import first_of, wire
+from gridbeat.npu.hw.parts import wire
 
 
 class Loops:
@@ -25,7 +25,7 @@ class Loops:
             if not (isinstance(count, int) and count == 1):
                 number = Signal(Value.cast(count).shape(), name=f"{name}_number{level}", reset_less=True)
                 self._moves[level] = moves = wire(m, step & inner_ends, f"{name}_moves{level}")
-                last = number == count
+                last = wire(m, number == count, f"{name}_last{level}")
                 m.d.sync += number.eq(Mux(clear | moves & last, 1, number + moves))
                 inner_ends = wire(m, inner_ends & last, f"{name}_ends{level}")
             self.numbers.append(number)
@@ -43,9 +43,10 @@ class Loops:
         clear = self._clear if clear is None else clear
         levels = list(self._moves)
         starts = [Signal(shape, name=f"{self._name}_{name}{level}", reset_less=True) for level in levels]
-        going_on = [~self.ends[level] for level in levels[:-1]]
-        start = first_of(zip(going_on, starts, strict=False), starts[-1])
-        stride = first_of(zip(going_on, (strides[level] for level in levels), strict=False), strides[levels[-1]])
+        start: Any = starts[-1]
+        stride = strides[levels[-1]]
+        for level, inner in zip(levels[-2::-1], starts[-2::-1], strict=True):
+            start, stride = Mux(self.ends[level], start, inner), Mux(self.ends[level], stride, strides[level])
         following = wire(self._m, start + stride, f"{self._name}_next_{name}", shape)
         for level, signal in zip(levels, starts, strict=True):
             self._m.d.sync += signal.eq(Mux(clear, 0, Mux(self._moves[level], following, signal)))

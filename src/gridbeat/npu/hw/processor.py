@@ -109,8 +109,9 @@ class Processor(wiring.Component):
         inside = wire(m, step.valid & ~step.outside & ~y_outside, "inside")
         zero = Mux(step.exponentiates, vector.maximum, step.zero)
         read = pack(column_read_layout(self._geometry), valid=step.valid, address=step.address, zero=zero)
+        read, chained = wire(m, read, "direct_read"), wire(m, inside & self.chaining, "chained")
         for col, column in enumerate(self._columns):
-            drive(m, column, direct=read, chained=inside & self.chaining)
+            drive(m, column, direct=read, chained=chained)
             m.d.comb += [vector.values[col].eq(column.value), vector.sums[col].eq(self._accumulators[col].old)]
         flags = {name: step[name] for name in ("column", "raises", "exponentiates", "divides", "fresh")}
         drive(m, vector, settings=self.settings, valid=step.valid & ~self.chaining, **flags)

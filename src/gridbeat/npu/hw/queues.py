@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 
 from gridbeat.npu import isa
 from gridbeat.npu.hw.formats import COUNTER_BITS, COUNTS, dispatched_layout
-from gridbeat.npu.hw.parts import drive, pack, ram, register
+from gridbeat.npu.hw.parts import drive, pack, ram, register, wire
 from gridbeat.npu.latency import QUEUE_DEPTH
 
 
@@ -28,7 +28,7 @@ class Queue(wiring.Component):
         m = Module()
         read, write = ram(m, "items", len(self.item.as_value()), self._depth)
         count = Signal(range(self._depth + 1))
-        fetching = (count != self.has_head) & (self.pop | ~self.has_head)
+        fetching = wire(m, (count != self.has_head) & (self.pop | ~self.has_head), "fetching")
         drive(m, write, en=self.push, data=self.item)
         drive(m, read, en=fetching)
         drive(m, self, head=read.data, room=count != self._depth)
@@ -47,7 +47,7 @@ def have_finished(finished: Any, needed: Any) -> Any:
 
 
 class Station(wiring.Component):
-    """Holds an engine's instructions, and raises `start` for the `head` once its waits are met and the engine is `free`.
+    """Holds an engine's instructions, and has the `head` `start` once its waits are met and the engine is `free`.
 
     It is `current` from the next cycle to the next start. `finishing` is the cycle before an instruction's finish.
     """

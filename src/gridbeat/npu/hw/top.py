@@ -51,7 +51,7 @@ class Npu(wiring.Component):
         m.submodules.control = control = Control(g)
         m.submodules.buffer = buffer = Buffer(g)
         dma, compute = Dma(g), ComputeEngine(g)
-        engines = [dma, PortTimer(g, isa.Engine.FILL), compute, PortTimer(g, isa.Engine.STORE)]
+        engines: list[Any] = [dma, PortTimer(g, isa.Engine.FILL), compute, PortTimer(g, isa.Engine.STORE)]
         stations = [_station(m, kind, engine, control) for kind, engine in zip(isa.Engine, engines, strict=True)]
         starts = Cat(station.start for station in stations)
 
