@@ -3,7 +3,21 @@
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-WORDS = "invoice total street number quantity delivery Monday kitchen balance platform 2048 Limited weather".split()
+WORDS = [
+    "invoice",
+    "total",
+    "street",
+    "number",
+    "quantity",
+    "delivery",
+    "Monday",
+    "kitchen",
+    "balance",
+    "platform",
+    "2048",
+    "Limited",
+    "weather",
+]
 
 
 def _resized(images, height, width):

@@ -1,6 +1,7 @@
 """Takes samples through a graph: batches, host segments, and the conversions where values meet the chip."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,6 +9,11 @@ from gridbeat.npu.graph import Array, ChipSegment, Graph, Port
 
 Values = dict[str, Array]
 SegmentRunner = Callable[[ChipSegment, Values], Values]
+
+
+@dataclass(frozen=True)
+class TflitePort(Port):
+    """Rounds a real value's halves away from zero, where ONNX rounds them to even."""
 
 
 def to_tensor(port: Port, value: Array) -> Array:
@@ -18,7 +24,8 @@ def to_tensor(port: Port, value: Array) -> Array:
         codes = value.view(np.int8) ^ np.int8(-128)
     else:
         with np.errstate(over="ignore"):
-            steps = np.rint(value.astype(np.float32, copy=False) / np.float32(port.tensor.scale))
+            steps = value.astype(np.float32, copy=False) / np.float32(port.tensor.scale)
+        steps = np.trunc(steps + np.copysign(0.5, steps, dtype=float)) if type(port) is TflitePort else np.rint(steps)
         codes = np.clip(np.nan_to_num(steps) + port.tensor.zero_point, -128, 127).astype(np.int8)
     return np.ascontiguousarray(codes.reshape(port.split).transpose(port.order)).reshape(port.tensor.shape)
 

@@ -101,7 +101,7 @@ def _convolve(conv: Conv, tensors: Tensors) -> Array:
     filters, height, width, depth = conv.weights.shape
     dtype = np.float32 if height * width * depth * 255**2 < 2**24 else np.float64
     weights = (conv.weights.astype(dtype) - conv.weight_zero_point).reshape(conv.groups, -1, height, width, depth)
-    sums = np.zeros((conv.output.pixels, conv.groups, filters // conv.groups), dtype)
+    sums: Array = np.zeros((conv.output.pixels, conv.groups, filters // conv.groups), dtype)
     for row, column, seen in _taps(_centred(conv.input, tensors, dtype), conv.window, conv.output, 0):
         grouped, tap = seen.reshape(-1, conv.groups, depth), weights[:, :, row, column]
         sums += grouped * tap[..., 0] if depth == 1 else (grouped.swapaxes(0, 1) @ tap.swapaxes(1, 2)).swapaxes(0, 1)

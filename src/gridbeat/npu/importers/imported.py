@@ -51,7 +51,8 @@ class ImportOptions:
 @contextmanager
 def _naming(path: Path, damage: tuple[type[Exception], ...] = ()) -> Iterator[None]:
     try:
-        yield
+        with np.errstate(all="ignore"):  # NaN and infinity are reported where they matter, by name
+            yield
     except GridbeatError as error:
         raise type(error)(f"{path}: {error}") from error.__cause__
     except damage as error:
@@ -116,13 +117,8 @@ class ImportedModel(Model):
             return ImportedModel(self._path, self._source, self._options, signatures.settled(declared, shapes))
 
     def require_weights(self) -> None:
-        with _naming(self._path):
-            network = self._plan.network
-            if network.missing_file:
-                raise ModelError(
-                    f"its weights are in '{network.missing_file}', which is missing; "
-                    "put that file beside the model, or use `estimate`, which needs no weights"
-                )
+        if not self._open and self._only_estimates:
+            raise ModelError(f"{self._path}: {self._only_estimates}, or use `estimate`, which needs no weights")
 
     def graph(self, calibration: Samples | None = None) -> Graph:
         ranges = None
@@ -133,7 +129,7 @@ class ImportedModel(Model):
                 values = self._float_values(self._scales.to_measure, calibration, runs)
                 ranges = calibrating.measure(values, runs, self._options.calibration_method)
         with _naming(self._path):
-            with_weights = (ranges is not None or not self.needs_calibration) and not self._plan.network.missing_file
+            with_weights = (ranges is not None or not self.needs_calibration) and not self._only_estimates
             lowering = Lowering(self._plan, self._scales, ranges, with_weights)
             graph = single = Graph(self.inputs, self.outputs, tuple(lowering.segments()), self._own_batch)
         if (count := self._options.batch // self._own_batch) > 1:
@@ -175,6 +171,17 @@ class ImportedModel(Model):
             raise ModelError(f"input '{name}' is {shape}; give the unknown sizes with --shape, or give samples")
         network = self._source.build(self._shapes)
         return plan_of(network, self._options.strict or network.tflite)
+
+    @cached_property
+    def _only_estimates(self) -> str | None:
+        """Why the model cannot run."""
+        network = self._plan.network
+        if network.missing_file:
+            return f"its weights are in '{network.missing_file}', which is missing; put that file beside the model"
+        constants = (network.values[name].constant for name in {name for node in network.nodes for name in node.reads})
+        if sum(constant.data.nbytes for constant in constants if constant) > limits.FILE_BYTES:
+            return "its weights are past the limit of 2 GiB; run a part of it"
+        return None
 
     @cached_property
     def _scales(self) -> Scales:

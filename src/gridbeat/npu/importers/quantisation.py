@@ -58,7 +58,8 @@ def requantiser(
     units = np.where(np.abs(biases) >= np.abs(units) * (2**31 - 0.5), np.abs(biases) / 2**30, units)
     counts = np.rint(np.divide(biases, units, out=np.zeros(units.shape), where=units != 0)).astype(np.int64)
     multiplier, shift, offset = (a if a.size > 1 else a.item() for a in (*split_factor(units / output.scale), counts))
-    return Requantise(multiplier, shift, offset, output.zero_point, *map(output.bound, clamp), rounding=rounding)
+    low, high = map(output.bound, clamp)
+    return Requantise(multiplier, shift, offset, output.zero_point, low, high, rounding)
 
 
 def _as_int8(codes: Array) -> Array:

@@ -1,5 +1,6 @@
 """Runs nodes through onnxruntime: constant folding, host layers, calibration and the float backend."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -13,6 +14,7 @@ from gridbeat.npu.graph import Array
 from gridbeat.npu.importers.network import Network, Node, Value
 
 IR_VERSION = 10
+SETTLED_OPSET = 21
 
 
 def type_of(value: Value) -> onnx.TypeProto:
@@ -52,7 +54,8 @@ class Session:
         for index, node in enumerate(graph.node):
             node.name = f"{node.name} #{index}"  # onnxruntime refuses repeated names
         domains = {"", "com.microsoft", "ai.onnx.ml"} | {node.proto.domain for node in self._nodes}
-        opsets = [onnx.helper.make_opsetid(*entry) for entry in self._network.opsets.items() if entry[0] in domains]
+        versions = self._network.opsets | {"": self._oldest_opset()}
+        opsets = [onnx.helper.make_opsetid(*entry) for entry in versions.items() if entry[0] in domains]
         model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
         options = onnxruntime.SessionOptions()
         # Its fused integer kernels saturate on some processors, so results would depend on the host.
@@ -61,12 +64,20 @@ class Session:
         options.intra_op_num_threads = 1
         return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
+    def _oldest_opset(self) -> int:
+        """The first in which the nodes mean the same. The newest opset reaches onnx before it reaches onnxruntime."""
+        opset, standard = self._network.opset, [node for node in self._nodes if "." not in node.op]
+        subgraphs = any(attribute.HasField("g") for node in standard for attribute in node.proto.attribute)
+        if subgraphs or not all(onnx.defs.has(node.op, opset) for node in standard):
+            return opset
+        return max([min(opset, SETTLED_OPSET), *(onnx.defs.get_schema(n.op, opset).since_version for n in standard)])
+
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # onnxruntime's exceptions have no common base
-            reason = " ".join(str(error).split()).rpartition(" : ")[2]
+            reason = re.sub(r"/\S+:\d+ .*?\) ", "", " ".join(str(error).split()).split(" : ", 3)[-1])  # less its C++
             raise ModelError(
                 f'{self._place} cannot run on the host: onnxruntime says "{reason[:400]}". '
                 "Export the model with standard operators, at an opset that onnxruntime has"

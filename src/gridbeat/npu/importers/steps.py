@@ -196,3 +196,11 @@ class Plan:
 
     def only_reader(self, name: str, readers: dict[str, list[Step]]) -> Step | None:
         return readers[name][0] if len(readers[name]) == 1 and name not in self.network.outputs else None
+
+    def drop_unused(self) -> None:
+        wanted, kept = set(self.network.outputs), []
+        for step in reversed(self.steps):
+            if wanted.intersection(step.outputs):
+                kept.append(step)
+                wanted.update(step.inputs)
+        self.steps = kept[::-1]

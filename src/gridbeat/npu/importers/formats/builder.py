@@ -1,6 +1,7 @@
 """Adds nodes to a network one at a time, inferring shapes and folding constants as it goes."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -35,6 +36,8 @@ class NetworkBuilder:
     def __init__(self, network: Network, taken: set[str]) -> None:
         self.network = network
         self.values = network.values
+        self.readers: dict[str, list[Node]] = defaultdict(list)
+        """The file's nodes that read each value, for rewrites that look ahead."""
         self._taken = taken
         self._opsets = [onnx.helper.make_opsetid(*entry) for entry in network.opsets.items()]
 
@@ -73,6 +76,7 @@ class NetworkBuilder:
         for name in node.reads:
             if name not in self.values:
                 raise ModelError(f"{node} reads '{name}', which nothing writes; export the model again")
+        node = self._with_explicit_pads(node)
         results = self._infer(node)
         constant = all(self.values[name].constant for name in node.reads) and not node.op.startswith(RANDOM)
         for name, value in results.items():
@@ -91,6 +95,17 @@ class NetworkBuilder:
         self.network.outputs = outputs
         self.network.nodes = self.network.needed_for(outputs)
         return self.network
+
+    def _with_explicit_pads(self, node: Node) -> Node:
+        """onnxruntime refuses or ignores a dilation beside automatic padding."""
+        windowed = node.op in ("Conv", "MaxPool", "AveragePool") and all(self.values[n].static for n in node.reads)
+        given = dict(node.attributes) if windowed else {}
+        if not given.get("auto_pad", "").startswith("SAME") or max(given.get("dilations", [1])) == 1:
+            return node
+        kernel = given.get("kernel_shape") or self.values[node.inputs[1]].shape[2:]
+        geometry = geometry_of(given, self.values[node.inputs[0]].shape[2:], kernel)
+        given |= {"auto_pad": "NOTSET", "pads": [*geometry.before, *geometry.after]}
+        return Node(onnx.helper.make_node(node.op, node.inputs, node.proto.output, node.name, **given))
 
     def _infer(self, node: Node) -> dict[str, Value]:
         domain = "" if node.proto.domain == "ai.onnx" else node.proto.domain
@@ -120,12 +135,22 @@ class NetworkBuilder:
         results = {name: value_of(inferred.get(name, onnx.TypeProto())) for name in node.outputs}
         if not schema.has_type_and_shape_inference_function:
             return self._probe(node)
-        if node.op in ("MaxPool", "AveragePool") and read[node.inputs[0]].static:
-            # With ceil_mode, inference before opset 22 counts a window that runtimes leave out.
-            shape = read[node.inputs[0]].shape
-            sizes = geometry_of(node.attributes, shape[2:], node.attributes["kernel_shape"]).output
-            return {name: replace(value, shape=(*shape[:2], *sizes)) for name, value in results.items()}
+        if shape := self._runtime_shape(node):
+            return {name: replace(value, shape=shape) for name, value in results.items()}
         return results
+
+    def _runtime_shape(self, node: Node) -> Shape | None:
+        """The output's shape, for the operators on which inference and runtimes disagree."""
+        if node.op not in ("MaxPool", "AveragePool", "Resize", "Upsample") or not self.values[node.inputs[0]].static:
+            return None
+        shape = self.values[node.inputs[0]].shape
+        if "Pool" in node.op:
+            # With ceil_mode, inference before opset 22 counts a last window that starts in the padding.
+            return *shape[:2], *geometry_of(node.attributes, shape[2:], node.attributes["kernel_shape"]).output
+        scales = self.array(node.input(1 if self.network.opset < 11 else 2))
+        if scales is None or scales.size != len(shape) or "axes" in node.attributes:
+            return None
+        return tuple(int(size) for size in np.array(shape, np.float32) * scales)  # in float32, 10 * 0.7 is 7
 
     def _probe(self, node: Node) -> dict[str, Value]:
         """Finds the outputs of an operator that has no shape inference by running it on zeros."""

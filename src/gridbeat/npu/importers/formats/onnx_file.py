@@ -53,7 +53,11 @@ class OnnxFile:
     def _add_graph(self, builder: NetworkBuilder, graph: onnx.GraphProto) -> None:
         for tensor in graph.initializer:
             builder.constant(self._array(tensor, tensor.name), name=tensor.name)
-        for node in _in_order([Node(proto) for proto in graph.node]):
+        nodes = _in_order([Node(proto) for proto in graph.node])
+        for node in nodes:
+            for name in node.reads:
+                builder.readers[name].append(node)
+        for node in nodes:
             if node.op == "Constant" and "value" in node.attributes:
                 builder.constant(self._array(node.attributes["value"], node.name), name=node.outputs[0])
             elif node.op == "If" and (condition := builder.array(node.inputs[0])) is not None:

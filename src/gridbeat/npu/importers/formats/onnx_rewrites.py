@@ -48,18 +48,22 @@ def _constant(builder: NetworkBuilder, node: Node, *indices: int) -> bool:
     return all(builder.values[name].constant for name in map(node.input, indices) if name)
 
 
+def swapped(builder: NetworkBuilder, matrices: str, name: str) -> str:
+    """With its last two axes exchanged."""
+    axes = list(range(len(builder.values[matrices].shape)))
+    return builder.emit("Transpose", [matrices], name, perm=axes[:-2] + axes[-2:][::-1])
+
+
 def _general_product(builder: NetworkBuilder, node: Node, operands: list[str], output: str | None) -> str:
-    flips = [node.attributes.get(flag) for flag in ("transA", "transB")]
-    left, right = (
-        builder.emit("Transpose", [name], node.name, perm=[1, 0]) if flip else name
-        for name, flip in zip(operands[:2], flips, strict=True)
-    )
+    left, right = operands[:2]
+    left = swapped(builder, left, node.name) if node.attributes.get("transA") else left
+    right = swapped(builder, right, node.name) if node.attributes.get("transB") else right
     dtype = builder.values[left].dtype
     alpha, beta = (node.attributes.get(factor, 1.0) for factor in ("alpha", "beta"))
     result = builder.emit("MatMul", [left, right], node.name)
     if alpha != 1:
         result = builder.emit("Mul", [result, builder.constant(alpha, dtype)], node.name)
-    if bias := operands[2]:
+    if beta and (bias := operands[2]):
         if beta != 1:
             bias = builder.emit("Mul", [bias, builder.constant(beta, dtype)], node.name)
         result = builder.emit("Add", [result, bias], node.name)
@@ -68,7 +72,7 @@ def _general_product(builder: NetworkBuilder, node: Node, operands: list[str], o
 
 def _gemm(builder: NetworkBuilder, node: Node) -> bool:
     operands = [builder.values.get(node.input(index)) for index in (0, 1)]
-    if not all(value and value.dtype in REAL_TYPES and len(value.shape) == 2 for value in operands):
+    if not all(value and value.dtype in REAL_TYPES and value.shape for value in operands):
         return False
     _general_product(builder, node, [node.input(index) for index in range(3)], node.outputs[0])
     return True
@@ -136,7 +140,48 @@ def _standard(builder: NetworkBuilder, node: Node) -> bool:
     return True
 
 
+def _dynamic(builder: NetworkBuilder, node: Node) -> bool:
+    """The chip's scales are fixed, so a scale for each sample gives way to calibration: the codes stay real."""
+    readers = builder.readers[node.outputs[0]]
+    products = ("MatMulInteger", "ConvInteger", "com.microsoft.MatMulIntegerToFloat")
+    if not readers or not all(reader.op in products and _fixed_weights(builder, reader) for reader in readers):
+        return False
+    builder.emit("Identity", node.inputs, node.name, node.outputs[0])
+    builder.constant(1, np.float32, node.outputs[1])
+    builder.constant(0, np.uint8, node.outputs[2])
+    return True
+
+
+def _fixed_weights(builder: NetworkBuilder, node: Node) -> bool:
+    return all(builder.array(name) is not None for name in node.inputs[1::2] if name)
+
+
+def _integer_product(op: str, axis: int, builder: NetworkBuilder, node: Node) -> bool:
+    if builder.values[node.inputs[0]].dtype not in REAL_TYPES:
+        return False
+    zero_point = builder.array(node.inputs[3]) if node.input(3) else 0
+    weights = real_constant(builder, node.inputs[1], 1, zero_point, axis)
+    builder.emit(op, [node.inputs[0], weights], node.name, node.outputs[0], **node.attributes)
+    return True
+
+
+def _real_product(places: tuple[int, int, int], builder: NetworkBuilder, node: Node) -> bool:
+    """`places` are those of the weights' scale, their zero point and the bias among the inputs."""
+    if builder.values[node.inputs[0]].dtype not in REAL_TYPES or not _constant(builder, node, 1, *places):
+        return False
+    scale, zero_point, bias = map(node.input, places)
+    offset = builder.array(zero_point) if zero_point else 0
+    weights = real_constant(builder, node.inputs[1], builder.array(scale), offset, -1)
+    _general_product(builder, node, [node.inputs[0], weights, bias], node.outputs[0])
+    return True
+
+
 REWRITES: dict[str, Rewrite] = {
+    "DynamicQuantizeLinear": _dynamic,
+    "MatMulInteger": partial(_integer_product, "MatMul", -1),
+    "ConvInteger": partial(_integer_product, "Conv", 0),
+    "com.microsoft.DynamicQuantizeMatMul": partial(_real_product, (2, 3, 4)),
+    "com.microsoft.MatMulIntegerToFloat": partial(_real_product, (3, 5, 6)),
     "Gemm": _gemm,
     "QLinearConv": _quantised_conv,
     "QLinearMatMul": partial(_quantised_binary, "MatMul"),

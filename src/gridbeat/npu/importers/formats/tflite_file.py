@@ -47,7 +47,7 @@ class TfliteFile:
             if operator.kind not in OPERATORS:
                 raise ModelError(
                     f"node '{self._names[operator.outputs[0]]}' is a {operator.kind}, a TFLite operator that gridbeat "
-                    "does not support; cut the model before it, or export to ONNX, whose other operators run on the host"
+                    "does not support; cut the model before it, or export to ONNX to run it on the host"
                 )
 
     def build(self, shapes: dict[str, Shape]) -> Network:

@@ -8,6 +8,7 @@ import onnx
 import tflite
 
 from gridbeat.npu.importers import limits
+from gridbeat.npu.importers.formats.onnx_rewrites import swapped
 from gridbeat.npu.importers.formats.tflite_call import CLAMPS, Call
 from gridbeat.npu.importers.network import Node
 from gridbeat.npu.importers.windows import geometry_of
@@ -45,13 +46,9 @@ def _convolution(call: Call) -> None:
     depthwise = call.kind == "DEPTHWISE_CONV_2D"
     weights = call.emit("Transpose", call.real(1), perm=[3, 0, 1, 2] if depthwise else [0, 3, 1, 2])
     dilations = [call.options.DilationHFactor(), call.options.DilationWFactor()]
-    window = _window(call)
-    if window["auto_pad"] == "SAME_UPPER":  # onnxruntime refuses it beside a dilation
-        geometry = geometry_of(window | {"dilations": dilations}, call.shape()[1:3], call.shape(1)[1:3])
-        window = {"strides": window["strides"], "pads": [*geometry.before, *geometry.after]}
     groups = call.shape()[3] // (1 if depthwise else call.shape(1)[3])
     operands = [_planes(call, call.real()), weights, *([call.bias(2)] if call.has(2) else [])]
-    result = call.emit("Conv", *operands, group=groups, dilations=dilations, **window)
+    result = call.emit("Conv", *operands, group=groups, dilations=dilations, **_window(call))
     call.store(_pixels(call, call.activated(result)))
 
 
@@ -78,11 +75,8 @@ def _dense(call: Call) -> None:
 
 @_translates("BATCH_MATMUL")
 def _product(call: Call) -> None:
-    operands = [call.real(0), call.real(1)]
-    for index, flipped in enumerate((call.options.AdjX(), call.options.AdjY())):
-        if flipped:
-            last = len(call.shape(index)) - 1
-            operands[index] = call.emit("Transpose", operands[index], perm=[*range(last - 1), last, last - 1])
+    flips = enumerate((call.options.AdjX(), call.options.AdjY()))
+    operands = [swapped(call.builder, call.real(at), call.name) if flip else call.real(at) for at, flip in flips]
     call.store(call.emit("MatMul", *operands))
 
 
@@ -221,11 +215,9 @@ def _strided_slice(call: Call) -> None:
             result = call.emit("Gather", result, call.integers(index), axis=axis)
         else:
             stop += start if options.Offset() else 0
-            ends = (
-                None if mask >> bit & 1 else end
-                for mask, end in ((options.BeginMask(), start), (options.EndMask(), stop))
-            )
-            taken = np.arange(call.builder.values[result].shape[axis])[slice(*ends, step)]
+            first = None if options.BeginMask() >> bit & 1 else start
+            last = None if options.EndMask() >> bit & 1 else stop
+            taken = np.arange(call.builder.values[result].shape[axis])[first:last:step]
             result, axis = call.emit("Gather", result, call.integers(taken), axis=axis), axis + 1
     call.keep(result)
 

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from gridbeat.fixedpoint import Rounding
 from gridbeat.npu.graph import Array, Operation, Requantise, Tensor
 from gridbeat.npu.importers.lowering.emitter import Emitter
 from gridbeat.npu.importers.lowering.views import Layout, View
 from gridbeat.npu.importers.network import Constant, Shape
 from gridbeat.npu.importers.quantisation import Quantisation, quantise_tensor, requantiser
-from gridbeat.npu.importers.scales import Ranges, Scales
+from gridbeat.npu.importers.scales import PLACEHOLDER, Ranges, Scales
 from gridbeat.npu.importers.steps import Arithmetic, Plan, Step
 from gridbeat.report import LayerKind
 
@@ -37,6 +39,8 @@ class Context:
     def codes(self, name: str) -> tuple[Array, Quantisation]:
         value = self.plan.network.values[name]
         assert value.constant is not None
+        if not self.with_weights:
+            return np.broadcast_to(np.int8(0), value.shape), PLACEHOLDER
         return quantise_tensor(value.constant, value.dtype)
 
     def quantisation(self, step: Step) -> Quantisation:

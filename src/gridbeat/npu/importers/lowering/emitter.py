@@ -28,7 +28,8 @@ class Names:
 
 
 class Emitter:
-    def __init__(self, tensor_names: Names, layer_names: Names) -> None:
+    def __init__(self, tensor_names: Names, layer_names: Names, with_weights: bool) -> None:
+        self._with_weights = with_weights
         self.layers: list[Layer] = []
         self.constants: dict[str, Array | None] = {}
         self.reader = ""
@@ -41,7 +42,8 @@ class Emitter:
 
     def constant(self, name: str, codes: Array, layout: Layout, quantisation: Quantisation) -> Tensor:
         tensor = self.tensor(name, layout.tensor_shape(codes.shape), quantisation)
-        self.constants[tensor.name] = np.ascontiguousarray(codes.transpose(layout.order)).reshape(tensor.shape)
+        stored = codes.transpose(layout.order)
+        self.constants[tensor.name] = np.ascontiguousarray(stored).reshape(tensor.shape) if self._with_weights else None
         return tensor
 
     def layer(self, name: str, kind: LayerKind, operations: list[Operation], macs: int = 0) -> str:
@@ -75,9 +77,11 @@ class Emitter:
     ) -> Tensor:
         (pixels, channels), width = places, source.channels
         in_order = np.arange(len(pixels)) * len(channels), np.arange(len(channels))
-        if (len(pixels), len(channels)) == (source.pixels, width) and all(map(np.array_equal, places, in_order)):
-            if not copy:
-                return source
+        unchanged = (len(pixels), len(channels)) == (source.pixels, width) and all(
+            map(np.array_equal, places, in_order)
+        )
+        if unchanged and not copy:
+            return source
 
         def result(*shape: int) -> Tensor:
             return self.tensor(

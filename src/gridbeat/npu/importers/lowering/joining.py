@@ -39,7 +39,8 @@ def concat(context: Context, step: Concat) -> View:
     pieces, start = [], 0
     for name in step.inputs:
         if constant := context.constant(name):
-            tensor = context.emitter.constant(name, quantisation.codes(constant.values()), layout, quantisation)
+            codes = quantisation.codes(constant.values()) if context.with_weights else context.codes(name)[0]
+            tensor = context.emitter.constant(name, codes, layout, quantisation)
             part = View.dense(tensor, context.shape(name), layout)
         else:
             part = context.views[name]

@@ -38,8 +38,7 @@ def image_of(context: Context, view: View) -> Tensor:
 def _filters(context: Context, step: Convolve | Dense, weights: Constant) -> Filters:
     if not context.with_weights:
         return None, np.full(len(weights.data), 1 / 128), 0
-    with np.errstate(invalid="ignore"):
-        codes, scales, zero_point = quantise_filters(weights)
+    codes, scales, zero_point = quantise_filters(weights)
     if not all(np.isfinite(array).all() for array in (scales, step.gain, step.bias)):
         raise ModelError(f"{step.node} has NaN or infinite weights; train or export the model again")
     return codes, scales, zero_point

@@ -20,7 +20,7 @@ def find_pieces(
 ) -> list[Piece] | None:
     """None if they would take more than `most` runs of adjacent channels. The target's pixels start at one channel."""
     source_pixels, lanes = np.divmod(source[0], tensor.channels)
-    runs = []
+    runs: list[tuple[int, int, int, int, int]] = []
     for lane in np.flatnonzero(np.bincount(lanes)).tolist():
         ahead, channels = np.divmod(lane + source[1], tensor.channels)
         breaks = (np.diff(ahead) != 0) | (np.diff(channels) != 1) | (np.diff(target[1]) != 1)
@@ -49,8 +49,8 @@ def find_pieces(
 def _nests(sources: Array, targets: Array) -> list[Nest]:
     """Loops that visit each (source, target) pair once.
 
-    Neighbours that are the commonest step apart form runs. Runs of one length share an inner loop, and their starts
-    are a shorter list of the same kind.
+    Neighbours one fixed step apart form runs. Runs of one length share an inner loop, and their starts are a shorter
+    list of the same kind.
     """
     nests: list[Nest] = []
     work: list[tuple[Array, tuple[Axis, ...]]] = [(np.stack([sources, targets]), ())]
@@ -60,9 +60,7 @@ def _nests(sources: Array, targets: Array) -> list[Nest]:
             nests += [(source, target, inner or (Axis(1, 0, 0),)) for source, target in pairs.T.tolist()]
             continue
         steps = np.diff(pairs)
-        keys = (steps[0] << 32) + steps[1]
-        kinds, counts = np.unique(keys, return_counts=True)
-        joined = keys == kinds[counts.argmax()]
+        joined = _joined((steps[0] << 32) + steps[1])
         source_stride, target_stride = steps[:, joined.argmax()].tolist()
         starts = np.flatnonzero(np.append(True, ~joined))
         lengths = np.diff(starts, append=pairs.shape[1])
@@ -70,3 +68,13 @@ def _nests(sources: Array, targets: Array) -> list[Nest]:
             loop = (Axis(length, source_stride, target_stride),) if length > 1 else ()
             work.append((pairs[:, starts[lengths == length]], loop + inner))
     return nests
+
+
+def _joined(steps: Array) -> Array:
+    """Which neighbours are in one run: all runs like the first if that fits, else those of the commonest step."""
+    length = int(np.argmax(np.append(steps != steps[0], True))) + 1
+    regular = np.arange(1, len(steps) + 1) % length != 0
+    if (len(steps) + 1) % length == 0 and (steps[regular] == steps[0]).all():
+        return regular
+    kinds, counts = np.unique(steps, return_counts=True)
+    return steps == kinds[counts.argmax()]

@@ -16,6 +16,7 @@ from gridbeat.npu.importers.lowering.views import Layout, View, rows
 from gridbeat.npu.importers.passes.partition import stages_of
 from gridbeat.npu.importers.quantisation import Quantisation
 from gridbeat.npu.importers.scales import Ranges, Scales
+from gridbeat.npu.ports import TflitePort
 
 
 def _rearrange(context: Context, step: steps.Rearrange) -> View:
@@ -90,7 +91,7 @@ class Lowering:
         return HostSegment(layers, host_runner(network, [step.node for step in stage], results))
 
     def _chip(self, stage: list[steps.Step], results: list[str]) -> ChipSegment:
-        emitter = Emitter(self._tensor_names, self._layer_names)
+        emitter = Emitter(self._tensor_names, self._layer_names, self.with_weights)
         context = Context(self.plan, self.scales, self.ranges, self.with_weights, emitter)
         inputs = []
         for step in stage:
@@ -130,7 +131,8 @@ class Lowering:
     def _port(self, name: str, view: View) -> Port:
         transposition = view.transposition()
         assert transposition is not None
-        return Port(name, view.shape, self.plan.network.values[name].dtype, view.tensor, *transposition)
+        kind = TflitePort if self.plan.network.tflite else Port
+        return kind(name, view.shape, self.plan.network.values[name].dtype, view.tensor, *transposition)
 
 
 def _natural(view: View) -> tuple[int, int, int, int]:

@@ -3,14 +3,26 @@
 import numpy as np
 
 from gridbeat.errors import ModelError
+from gridbeat.npu.importers import limits
 from gridbeat.npu.importers.operators.registry import Site, Unsupported, operator
 from gridbeat.npu.importers.steps import Convolve, Dense, Pooling, Product, Reduce, Step
-from gridbeat.npu.importers.windows import geometry_of, transposed_geometry_of
+from gridbeat.npu.importers.windows import Geometry, geometry_of, transposed_geometry_of
 
 
 def _one_or_two_axes(site: Site) -> None:
     if site.rank not in (3, 4):
         raise Unsupported(f"it has {site.rank - 2} spatial axes")
+
+
+def _check_reach(site: Site, geometry: Geometry) -> None:
+    """Padding, strides and dilations make tensors on the way that no shape in the file shows."""
+    axes = zip(site.shape()[2:], geometry.before, geometry.after, geometry.extent, geometry.stride, strict=True)
+    spread = site.node.op == "ConvTranspose"
+    sizes = [
+        max(size * stride if spread else stride, size + before + after, extent)
+        for size, before, after, extent, stride in axes
+    ]
+    limits.check_shape(f"{site.node.inputs[0]} as padded", (*site.shape()[:2], *sizes), limits.CONSTANT_VALUES)
 
 
 @operator(
@@ -34,6 +46,7 @@ def _convolution(site: Site) -> Step:
         geometry = transposed_geometry_of(site.node.attributes, site.shape()[2:], shape[2:], site.output_shape[2:])
     else:
         geometry = geometry_of(site.node.attributes, site.shape()[2:], shape[2:])
+    _check_reach(site, geometry)
     if geometry.output != site.output_shape[2:]:
         raise ModelError(f"{site.node} has a window that does not fit its input of shape {site.shape()}; enlarge that")
     return site.step(
@@ -65,6 +78,7 @@ def _product(site: Site) -> Step:
 def _pooling(site: Site) -> Step:
     _one_or_two_axes(site)
     geometry = geometry_of(site.node.attributes, site.shape()[2:], site.get("kernel_shape"))
+    _check_reach(site, geometry)
     for axis, size in enumerate(site.shape()[2:]):
         starts = np.arange(geometry.output[axis]) * geometry.stride[axis] - geometry.before[axis]
         first_inside = np.where(starts < 0, starts % geometry.dilation[axis], starts)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -119,21 +120,22 @@ def _pad(site: Site) -> Step:
     "Resize",
     "Upsample",
     on_chip="nearest, by any factor: a strided copy",
-    on_host="linear and cubic; `tf_crop_and_resize`; an aspect-ratio policy",
+    on_host="linear and cubic; `tf_crop_and_resize`",
     integers=True,
 )
 def _resize(site: Site) -> Step:
     if site.get("mode", "nearest") != "nearest":
         raise Unsupported(f"its mode is {site.get('mode')}")
-    if site.get("keep_aspect_ratio_policy", "stretch") != "stretch":
-        raise Unsupported("it has an aspect-ratio policy")
     legacy = site.network.opset < 11
     axes = [axis % site.rank for axis in site.get("axes", range(site.rank))]
-    scales = site.setting("scales", 1 if legacy else 2)
+    scales = np.array(site.setting("scales", 1 if legacy else 2) or [], np.float32)
+    if not scales.size:
+        scales = np.divide(site.setting("sizes", 3), [site.shape()[axis] for axis in axes], dtype=np.float32)
+        if (policy := site.get("keep_aspect_ratio_policy", "stretch")) != "stretch":
+            scales[:] = scales.min() if policy == "not_larger" else scales.max()
     moves = []
-    for index, axis in enumerate(axes):
+    for axis, scale in zip(axes, scales, strict=True):
         old, new = site.shape()[axis], site.output_shape[axis]
-        scale = np.float32(scales[index]) if scales else np.float32(new) / np.float32(old)
         if scale != 1:
             transform = "asymmetric" if legacy else site.get("coordinate_transformation_mode", "half_pixel")
             rounding = ("ceil" if scale < 1 else "floor") if legacy else site.get("nearest_mode", "round_prefer_floor")
@@ -142,7 +144,7 @@ def _resize(site: Site) -> Step:
     return _moved(site, *moves)
 
 
-NEAREST = {
+NEAREST: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),

@@ -12,7 +12,7 @@ import numpy as np
 from gridbeat.npu.graph import Array
 from gridbeat.npu.importers.network import REAL_TYPES, Network, Node
 from gridbeat.npu.importers.operators.registry import Site
-from gridbeat.npu.importers.steps import Function, Plan, Step
+from gridbeat.npu.importers.steps import Function, Plan
 
 POINTS = np.concatenate([np.linspace(-8, 8, 65), -np.logspace(1, 6, 6), np.logspace(1, 6, 6)])
 TOLERANCE = 1e-3
@@ -76,7 +76,7 @@ def recognise_functions(plan: Plan) -> None:
                 site = Site(plan.network, step.node)
                 plan.steps[index] = site.step(Function, inputs=[root], name=name, alpha=alpha, beta=beta)
                 break
-    plan.steps = _needed(plan)
+    plan.drop_unused()
 
 
 def _curves(network: Network, node: Node, curves: dict[str, Curves]) -> Curves:
@@ -100,12 +100,3 @@ def _curves(network: Network, node: Node, curves: dict[str, Curves]) -> Curves:
             root: ARITHMETIC[node.op](node, *(operand(name, root) for name in node.inputs))
             for root in roots[:LONGEST_RUN]
         }
-
-
-def _needed(plan: Plan) -> list[Step]:
-    wanted, steps = set(plan.network.outputs), []
-    for step in reversed(plan.steps):
-        if wanted.intersection(step.outputs):
-            steps.append(step)
-            wanted.update(step.inputs)
-    return steps[::-1]

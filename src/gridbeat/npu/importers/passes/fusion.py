@@ -63,8 +63,7 @@ def fold_scales(plan: Plan) -> None:
                 step.axis = reader.axis if uniform else step.axis
                 folded.add(reader)
             elif isinstance(reader, Normalise) and uniform and step.gain[0] > 0:
-                reader.gain = float(step.gain[0])
-                plan.steps[plan.steps.index(step)] = _nothing(step)
+                reader.gain, reader.inputs = float(step.gain[0]), step.inputs
                 break
             elif not (
                 isinstance(reader, Rearrange) and not reader.moves and plan.shapes[name] == plan.shapes[reader.output]
@@ -72,6 +71,7 @@ def fold_scales(plan: Plan) -> None:
                 break
             name = reader.output
     plan.steps = [_nothing(step) if step in folded else step for step in plan.steps]
+    plan.drop_unused()
 
 
 def fold_clamps(plan: Plan) -> None:

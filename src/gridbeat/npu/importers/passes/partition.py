@@ -81,10 +81,11 @@ def keep_relabelling_on_host(plan: Plan) -> None:
     for step in plan.steps:
         if isinstance(step, Host):
             from_host.update(step.outputs)
-        elif step not in to_chip:
-            if step.inputs[0] in from_host or (step.inputs[0] in plan.network.inputs and step in to_host):
-                from_host.add(step.output)
-                moved.add(step.output)
+        elif step not in to_chip and (
+            step.inputs[0] in from_host or (step.inputs[0] in plan.network.inputs and step in to_host)
+        ):
+            from_host.add(step.output)
+            moved.add(step.output)
     _move_to_host(plan, moved, RELABELS)
 
 
