@@ -2,6 +2,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from importlib.metadata import PackageNotFoundError
+from types import SimpleNamespace
 
 import pytest
 from amaranth import Module
@@ -151,8 +152,8 @@ def test_synthesis_counts_rams_and_multipliers_and_finds_the_clock():
         ("output l; wire u; assign l = u & rst;", "no driver"),
     ],
 )
-def test_the_check_finds_latches_loops_and_undriven_nets(fault, message):
+def test_the_check_finds_latches_loops_and_undriven_nets(tmp_path, fault, message):
     toolchain.check(counters(8))
-    faulty = counters(8).edited("module counters(", "module counters(l, ").edited("endmodule", f"{fault}\nendmodule")
+    (tmp_path / "faulty.v").write_text(f"module faulty(clk, rst, l); input clk, rst; {fault} endmodule")
     with pytest.raises(ToolError, match=message):
-        toolchain.check(faulty)
+        toolchain.check(SimpleNamespace(top="faulty", verilog=lambda: tmp_path / "faulty.v"))

@@ -10,7 +10,7 @@ from gridbeat.npu.graph import Array
 from gridbeat.npu.rtl import harness
 from gridbeat.npu.rtl.export import design_of
 from gridbeat.npu.timing import schedule
-from gridbeat.toolchain import Design, run_tool
+from gridbeat.toolchain import run_tool
 
 PATIENCE, PATIENCE_WITH_STALLS = 2, 50
 """A run has hung after this many times its expected cycles, plus `SPARE_CYCLES`."""
@@ -27,18 +27,16 @@ class Run:
 class Circuit:
     """The Verilog of the binary's chip. Every run starts from reset, and the first is written to `vcd`.
 
-    A `stall_seed` other than 0 makes the DRAM stall at random. `design` stands in for the chip's own Verilog.
+    A `stall_seed` other than 0 makes the DRAM stall at random.
     """
 
-    def __init__(
-        self, binary: Binary, vcd: Path | str | None = None, stall_seed: int = 0, design: Design | None = None
-    ) -> None:
+    def __init__(self, binary: Binary, vcd: Path | str | None = None, stall_seed: int = 0) -> None:
         self.binary = binary
         self._stall_seed = stall_seed
         self._vcd = None if vcd is None else Path(vcd).absolute()
         if self._vcd and (self._vcd.is_dir() or not self._vcd.parent.is_dir()):
             raise InputError(f"{vcd}: cannot write a waveform there; name a file in a folder that exists")
-        self._executable = harness.build(design or design_of(binary.geometry), binary.geometry, vcd is not None)
+        self._executable = harness.build(design_of(binary.geometry), binary.geometry, vcd is not None)
         patience = PATIENCE_WITH_STALLS if stall_seed else PATIENCE
         self._cycle_limit = patience * (schedule(binary).cycles + SPARE_CYCLES)
 

@@ -1,0 +1,119 @@
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support.networks import AWKWARD_CHIPS, Builder, random_network
+
+from gridbeat import toolchain
+from gridbeat.errors import InputError, ToolError
+from gridbeat.npu import rtl
+from gridbeat.npu.compiler import compile_segment
+from gridbeat.npu.geometry import geometry_of
+from gridbeat.npu.sim import Simulator
+from gridbeat.npu.timing import schedule
+
+TINY = AWKWARD_CHIPS["tiny"]
+BENCH = ["gridbeat_npu_tb.v", "gridbeat_npu.v"]
+
+
+def case_of(segment, tensors, chip=TINY):
+    binary = compile_segment(segment, chip).binary
+    return binary, tensors, Simulator(binary).run(tensors)
+
+
+def small_case(kind):
+    builder = Builder(1)
+    return case_of(*builder.finish(getattr(builder, kind)(builder.input((1, 2, 2, 3)))))
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    out = tmp_path_factory.mktemp("rtl")
+    rtl.write_rtl(TINY, out)
+    rtl.write_test_bench(out, [small_case("depthwise"), small_case("softmax")])
+    return out
+
+
+def test_the_bench_passes_under_icarus(icarus, written):
+    lines = toolchain.run_icarus(written, BENCH).splitlines()
+    assert lines[-1] == "PASS"
+    assert lines[1] == f"segment 1: 12 output bytes and {schedule(small_case('softmax')[0]).cycles} cycles as expected"
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "message"),
+    [
+        ("expected_0.hex", lambda text: text[:-2] + "10"[text[-2] == "1"], "left 0x"),
+        pytest.param("expected_0.hex", lambda text: "", "has 0 of", marks=pytest.mark.slow),
+        pytest.param("layer_cycles_0.hex", lambda text: "1", "layer 0 of segment 0 took", marks=pytest.mark.slow),
+        pytest.param("dram_0.hex", lambda text: "", "was not read", marks=pytest.mark.slow),
+    ],
+)
+def test_the_bench_fails_when_its_files_disagree(icarus, written, tmp_path, name, spoil, message):
+    shutil.copytree(written, tmp_path, dirs_exist_ok=True)
+    (tmp_path / name).write_text(spoil((written / name).read_text()))
+    with pytest.raises(ToolError, match=f"FAIL: .*{message}"):
+        toolchain.run_icarus(tmp_path, BENCH)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["one PE", "3x7", "wide port"])
+def test_icarus_agrees_on_every_kind_of_layer(icarus, tmp_path, name):
+    chip = AWKWARD_CHIPS[name]
+    networks = [random_network(seed, [kind], depth=1, size=3) for seed, kind in enumerate(Builder.KINDS)]
+    rtl.write_rtl(chip, tmp_path)
+    rtl.write_test_bench(tmp_path, [case_of(*network, chip) for network in networks])
+    assert toolchain.run_icarus(tmp_path, BENCH).splitlines()[-1] == "PASS"
+
+
+def test_the_header_compiles_and_has_the_registers(verilator, written):
+    source = """
+        #include "gridbeat_npu.h"
+        static_assert(GRIDBEAT_NPU_STATUS == 4 && GRIDBEAT_NPU_STATUS_DONE == 2 && GRIDBEAT_NPU_ROWS == 10);"""
+    subprocess.run(["c++", "-Werror", "-fsyntax-only", "-xc++", "-"], input=source, text=True, cwd=written, check=True)
+
+
+def test_the_caches_key_covers_every_file_that_the_circuit_imports():
+    script = (
+        "import sys, gridbeat.npu.hw.top; print(*(getattr(m, '__file__', '') for m in sys.modules.values()), sep='|')"
+    )
+    loaded = set(toolchain.run_tool([sys.executable, "-c", script]).strip().split("|"))
+    package = toolchain.design.PACKAGE
+    # The chip reaches the circuit through its geometry, which is in the key.
+    unneeded = [
+        *package.glob("chip/*.py"),
+        *(package / f"{name}.py" for name in ("__init__", "npu/__init__", "errors", "files")),
+    ]
+    covered = {*rtl.design(TINY).source_files(), *unneeded}
+    assert {path for path in package.rglob("*.py") if str(path) in loaded} <= covered
+
+
+def test_a_waveform_needs_a_folder_that_exists(tmp_path):
+    with pytest.raises(InputError, match="cannot write a waveform"):
+        rtl.Circuit(small_case("pool")[0], vcd=tmp_path / "absent" / "waves.vcd")
+
+
+@pytest.mark.slow
+def test_the_first_run_is_written_as_a_waveform(verilator, tmp_path):
+    binary, tensors, _ = small_case("depthwise")
+    run = rtl.Circuit(binary, vcd=tmp_path / "waves.vcd").run(tensors)
+    text = (tmp_path / "waves.vcd").read_text()
+    assert " m_axi_araddr " in text
+    assert f"\n#{2 * run.cycles}\n" in text
+
+
+@pytest.mark.slow
+def test_yosys_finds_no_latch_loop_or_undriven_net():
+    toolchain.check(rtl.design(TINY))
+
+
+@pytest.mark.slow
+def test_memories_infer_as_ram():
+    chip = AWKWARD_CHIPS["one PE"]
+    geometry, found = geometry_of(chip), toolchain.synthesise(rtl.design(chip))
+    assert (
+        found.block_rams * 18 * 1024
+        >= 8 * (geometry.buffer_words * geometry.word_bytes + 64 * geometry.program_entries) * 0.9
+    )
+    assert found.flip_flops < 20_000
