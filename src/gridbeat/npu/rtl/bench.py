@@ -58,7 +58,7 @@ def _beats(values: Array, known: Array, beat_bytes: int) -> str:
     digits = np.array([f"{value:02x}" for value in range(256)] + ["xx"], "S2")
     beats = digits[np.where(known, values, np.int16(-1)).reshape(-1, beat_bytes)[:, ::-1]]
     lines, following = [], 0
-    for index in np.flatnonzero(known.reshape(-1, beat_bytes).any(axis=1)):
+    for index in np.flatnonzero(known.reshape(-1, beat_bytes).any(axis=1)).tolist():
         lines.append(f"@{index:x}\n" * int(index != following) + beats[index].tobytes().decode())
         following = index + 1
     return "\n".join([*lines, ""])
