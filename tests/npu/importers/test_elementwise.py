@@ -108,3 +108,11 @@ def test_normalising_the_input_is_one_layer(net):
     )
     graph = net.check(net.conv(net.Transpose(x, perm=[0, 3, 1, 2]), 3, 4, 3))
     assert [layer.name for layer in layers_of(graph)] == ["sub1", "conv4"]
+
+
+def test_a_clip_without_bounds_does_not_swallow_the_gain_after_it(net):
+    net.check(net.Mul(net.Clip(net.input(1, 20)), 3.0))
+
+
+def test_an_input_that_is_clipped_at_once_spends_its_codes_inside_the_bounds(net):
+    net.check(net.Clip(net.input(1, 500), -1.0, 1.0), x=net.samples(spread=30), steps=1)

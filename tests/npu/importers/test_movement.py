@@ -133,7 +133,7 @@ def test_zero_padding_before_a_convolution_is_folded_into_it(net):
     assert kinds_of(net.check(net.conv(x, 3, 4, 3, strides=[2, 2], pads=[1, 0, 0, 1]))) == ["conv"]
 
 
-@pytest.mark.parametrize("fill", [0.0, -9.0])
+@pytest.mark.parametrize("fill", [0.0, -9.0, -np.inf, float(np.finfo(np.float32).min)])
 def test_padding_before_max_pooling_takes_part_in_it(net, fill):
-    x = net.Pad(net.Sub(net.input(1, 2, 5, 5), 4.0), [0, 1, 2, -1, 0, 0, 1, 1], fill)
+    x = net.Pad(net.Sub(net.input(1, 2, 5, 5), 4.0), [0, 0, 1, -1, 0, 0, 1, 1], fill)
     net.check(net.MaxPool(x, kernel_shape=[2, 2]))

@@ -88,11 +88,35 @@ def strided(shape, *bounds, **options):
 
 PADS = [[0, 0], [1, 2], [2, 0], [0, 1]]
 EXACT = [
-    ("CONV_2D", lambda c: ([c.x, *c.filters((5, 3, 2, 4))], c.out((1, 3, 4, 5)), {"Conv2D": window(SAME, fusedActivationFunction=RELU6)})),
-    ("CONV_2D", lambda c: ([c.x, *c.filters((5, 3, 3, 4))], c.out((1, 6, 7, 5)), {"Conv2D": window(SAME, 1, dilationHFactor=2)})),
-    ("DEPTHWISE_CONV_2D", lambda c: ([c.x, *c.filters((1, 3, 3, 32), 3)], c.out((1, 2, 3, 32)), {"DepthwiseConv2D": window(VALID, depthMultiplier=8)})),
+    (
+        "CONV_2D",
+        lambda c: (
+            [c.x, *c.filters((5, 3, 2, 4))],
+            c.out((1, 3, 4, 5)),
+            {"Conv2D": window(SAME, fusedActivationFunction=RELU6)},
+        ),
+    ),
+    (
+        "CONV_2D",
+        lambda c: (
+            [c.x, *c.filters((5, 3, 3, 4))],
+            c.out((1, 6, 7, 5)),
+            {"Conv2D": window(SAME, 1, dilationHFactor=2)},
+        ),
+    ),
+    (
+        "DEPTHWISE_CONV_2D",
+        lambda c: (
+            [c.x, *c.filters((1, 3, 3, 32), 3)],
+            c.out((1, 2, 3, 32)),
+            {"DepthwiseConv2D": window(VALID, depthMultiplier=8)},
+        ),
+    ),
     ("FULLY_CONNECTED", lambda c: ([c.x, *c.filters((9, 168))], c.out((1, 9), 0.1), {"FullyConnected": {}})),
-    ("FULLY_CONNECTED", lambda c: ([c.x, *c.filters((9, 4))], c.out((1, 6, 7, 9)), {"FullyConnected": {"keepNumDims": True}})),
+    (
+        "FULLY_CONNECTED",
+        lambda c: ([c.x, *c.filters((9, 4))], c.out((1, 6, 7, 9)), {"FullyConnected": {"keepNumDims": True}}),
+    ),
     ("AVERAGE_POOL_2D", pooling),
     ("MAX_POOL_2D", pooling),
     ("ADD", binary("Add", lambda c: c.input(SHAPE))),
@@ -112,21 +136,44 @@ EXACT = [
     ("PACK", lambda c: ([c.x, c.x], c.same(1, 6, 2, 7, 4), {"Pack": {"valuesCount": 2, "axis": 2}})),
     ("UNPACK", lambda c: ([c.x], [c.same(1, 6, 7) for _ in range(4)], {"Unpack": {"num": 4, "axis": 3}})),
     ("SPLIT", lambda c: ([c.ints(1), c.x], [c.same(1, 3, 7, 4) for _ in range(2)], {"Split": {"numSplits": 2}})),
-    ("SPLIT_V", lambda c: ([c.x, c.ints([-1, 1]), c.ints(3)], [c.same(1, 6, 7, n) for n in (3, 1)], {"SplitV": {"numSplits": 2}})),
+    (
+        "SPLIT_V",
+        lambda c: (
+            [c.x, c.ints([-1, 1]), c.ints(3)],
+            [c.same(1, 6, 7, n) for n in (3, 1)],
+            {"SplitV": {"numSplits": 2}},
+        ),
+    ),
     ("SLICE", lambda c: ([c.x, c.ints([0, 1, 2, 1]), c.ints([1, 3, -1, 2])], c.same(1, 3, 5, 2), {})),
-    ("STRIDED_SLICE", strided((1, 3, 4), [0, 0, -2, 0], [1, 0, 0, 0], [1, 2, 1, -1], beginMask=10, endMask=10, shrinkAxisMask=4)),
+    (
+        "STRIDED_SLICE",
+        strided((1, 3, 4), [0, 0, -2, 0], [1, 0, 0, 0], [1, 2, 1, -1], beginMask=10, endMask=10, shrinkAxisMask=4),
+    ),
     ("STRIDED_SLICE", strided((1, 6, 7, 2, 1), [0, 1, 0], [0, 3, 0], [1, 1, 1], ellipsisMask=1, newAxisMask=4)),
     ("GATHER", lambda c: ([c.x, c.ints([3, 0, 0])], c.same(1, 6, 7, 3), {"Gather": {"axis": 3}})),
     ("TILE", lambda c: ([c.x, c.ints([1, 2, 1, 3])], c.same(1, 12, 7, 12), {})),
     ("PAD", lambda c: ([c.x, c.ints(PADS)], c.same(1, 9, 9, 5), {})),
-    ("PADV2", lambda c: ([c.x, c.ints(PADS), c.lite.constant(np.array([50], c.dtype), 0.031, c.middle - 9)], c.same(1, 9, 9, 5), {})),
-    *(("MIRROR_PAD", lambda c, mode=mode: ([c.x, c.ints(PADS)], c.same(1, 9, 9, 5), {"MirrorPad": {"mode": mode}})) for mode in (0, 1)),
+    (
+        "PADV2",
+        lambda c: (
+            [c.x, c.ints(PADS), c.lite.constant(np.array([50], c.dtype), 0.031, c.middle - 9)],
+            c.same(1, 9, 9, 5),
+            {},
+        ),
+    ),
+    *(
+        ("MIRROR_PAD", lambda c, mode=mode: ([c.x, c.ints(PADS)], c.same(1, 9, 9, 5), {"MirrorPad": {"mode": mode}}))
+        for mode in (0, 1)
+    ),
     *(("RESIZE_NEAREST_NEIGHBOR", resize(**how)) for how in ({}, {"alignCorners": True}, {"halfPixelCenters": True})),
     ("DEPTH_TO_SPACE", lambda c: ([c.x], c.same(1, 12, 14, 1), {"DepthToSpace": {"blockSize": 2}})),
-    ("SPACE_TO_DEPTH", lambda c: ([c.input((1, 4, 6, 3), 0.031, -9)], c.same(1, 2, 3, 12), {"SpaceToDepth": {"blockSize": 2}})),
+    (
+        "SPACE_TO_DEPTH",
+        lambda c: ([c.input((1, 4, 6, 3), 0.031, -9)], c.same(1, 2, 3, 12), {"SpaceToDepth": {"blockSize": 2}}),
+    ),
     ("TRANSPOSE_CONV", transposed(SAME, (12, 14))),
     ("TRANSPOSE_CONV", transposed(VALID, (14, 15))),
-]  # fmt: skip
+]
 WITHIN_A_STEP = [
     ("SOFTMAX", unary(1 / 256, -128, Softmax={"beta": 0.6})),
     ("LOGISTIC", unary(1 / 256, -128)),
@@ -136,8 +183,11 @@ WITHIN_A_STEP = [
     *((kind, unary()) for kind in ("HARD_SWISH", "ELU", "ABS")),
     ("PRELU", lambda c: ([c.x, c.constant(1, 1, 4)], c.out(SHAPE), {})),
     ("SUM", reduction([2], (1, 6, 4), 0.2)),
-    ("BATCH_MATMUL", lambda c: ([c.x, c.input((1, 6, 5, 4))], c.out((1, 6, 7, 5), 0.2), {"BatchMatMul": {"adjY": True}})),
-]  # fmt: skip
+    (
+        "BATCH_MATMUL",
+        lambda c: ([c.x, c.input((1, 6, 5, 4))], c.out((1, 6, 7, 5), 0.2), {"BatchMatMul": {"adjY": True}}),
+    ),
+]
 FLOAT_ONLY = [
     ("NEG", unary()),
     ("ADD_N", lambda c: ([c.x, c.input(SHAPE), c.x], c.out(SHAPE), {})),

@@ -46,9 +46,14 @@ def _averages(step: Step) -> bool:
     return isinstance(step, Pooling) or (isinstance(step, Reduce) and step.how == "mean")
 
 
+def _fills(step: Step) -> list[float]:
+    """A value that its scale must reach. Every scale has zero, and its lowest code serves for minus infinity."""
+    return [step.fill] if isinstance(step, Pad) and step.fill not in (0, -math.inf) else []
+
+
 def _keeps_scale(step: Step) -> bool:
     """A finer scale would add a rounding and no information."""
-    return _selects(step) and not isinstance(step, Concat) and not (isinstance(step, Pad) and step.fill)
+    return _selects(step) and not isinstance(step, Concat) and not _fills(step)
 
 
 class Scales:
@@ -64,6 +69,10 @@ class Scales:
         needed = entering or not all(_bounded(step) or _selects(step) or _averages(step) for step in free.values())
         wanted = entering + [name for name, step in free.items() if self._worth_measuring(step)] if needed else []
         self._measured = {name: self.final_form(name, through_concat=True) for name in wanted}
+        for name in entering:
+            reader = plan.only_reader(self._measured[name], self._readers)
+            if isinstance(reader, Scale) and reader.only_clamps:  # no codes are spent on what the clamp removes
+                self._measured[name] = reader.output
         self.to_measure = list(dict.fromkeys(self._measured.values()))
         """The values whose ranges calibration must find."""
 
@@ -88,7 +97,7 @@ class Scales:
             return found
         ends = [end for quantisation in inputs for end in quantisation.range]
         low, high = min(ends), max(ends)
-        forced = [step.fill] if isinstance(step, Pad) else []
+        forced = _fills(step)
         if isinstance(step, Arithmetic):
             forced = [max(step.low, 0), min(step.high, 0)]
         if len(set(inputs)) == 1 and all(low <= value <= high for value in forced):

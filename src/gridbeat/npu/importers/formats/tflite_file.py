@@ -38,6 +38,8 @@ class TfliteFile:
         self._model = tflite.Model.GetRootAs(content)
         graph = self._model.Subgraphs(0)
         limits.check_nodes(graph.OperatorsLength())
+        if graph.TensorsLength() > len(content) // 4:
+            raise ValueError("it lists more tensors than it has room for")
         self._tensors = [graph.Tensors(index) for index in range(graph.TensorsLength())]
         self._operators = [self._operator(graph.Operators(index)) for index in range(graph.OperatorsLength())]
         self._ends = _vector(graph.InputsAsNumpy()).tolist(), _vector(graph.OutputsAsNumpy()).tolist()

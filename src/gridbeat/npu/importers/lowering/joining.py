@@ -66,5 +66,6 @@ def padded(
 def pad(context: Context, step: Pad) -> View:
     view, quantisation = context.views[step.inputs[0]], context.quantisation(step)
     copy, result = padded(context, step.output, view, step.before, step.after, view.nearest_layout(), quantisation)
-    context.emit(step, "move", [replace(copy, background=int(quantisation.codes(np.array(step.fill))))])
+    background = int(quantisation.codes(np.array(step.fill)))
+    context.emitter.layer(step.node.name, "move", [replace(copy, background=background)])
     return result

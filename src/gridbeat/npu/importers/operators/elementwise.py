@@ -37,7 +37,7 @@ def _scale(site: Site) -> Scale | None:
     if op in ("Max", "Min"):
         scale.low, scale.high = (values[0], math.inf) if op == "Max" else (-math.inf, values[0])
         scale.only_clamps = True
-        return None if axes else scale
+        return None if axes or not scale.clamps else scale
     _finite(constant)
     if op == "Div" and not values.all():
         raise Unsupported("it divides by zero")
@@ -107,6 +107,8 @@ def _relu(site: Site) -> Step:
 def _clip(site: Site) -> Step:
     bounds = site.setting("min", 1, -math.inf), site.setting("max", 2, math.inf)
     low, high = (float(np.ravel(bound)[0]) for bound in bounds)
+    if (low, high) == (-math.inf, math.inf):
+        return site.step(Rearrange)
     return site.step(Scale, low=min(low, high), high=high, only_clamps=True)
 
 

@@ -12,6 +12,8 @@ from gridbeat.npu.importers.operators.registry import Site, Unsupported, operato
 from gridbeat.npu.importers.steps import Concat, Move, Pad, Permute, Rearrange, Reshape, Step, Take
 
 VIEW = "a view, copied only if its reader needs that"
+MINUS_INFINITY = -65504.0
+"""Exporters pad for a max pooling with the lowest number of their type, and this is float16's."""
 
 
 def _moved(site: Site, *moves: Move) -> Step:
@@ -106,7 +108,10 @@ def _pad(site: Site) -> Step:
     mode = site.get("mode", "constant")
     if mode == "constant":
         fill = float(np.ravel(site.setting("value", 2, 0.0))[0])
-        if not math.isfinite(fill):
+        readers = [node.op for node in site.network.nodes if site.node.outputs[0] in node.reads] if fill < 0 else []
+        if fill <= MINUS_INFINITY and readers == ["MaxPool"] and site.node.outputs[0] not in site.network.outputs:
+            fill = -math.inf
+        elif not math.isfinite(fill):
             raise Unsupported("it pads with infinity")
         return site.step(Pad, before=tuple(widths[:, 0].tolist()), after=tuple(widths[:, 1].tolist()), fill=fill)
     moves = []
