@@ -15,7 +15,7 @@ from gridbeat.errors import GridbeatError, InputError, ModelError
 from gridbeat.npu import ports, reference
 from gridbeat.npu.graph import Array, ChipSegment, Graph, HostSegment, Signature
 from gridbeat.npu.importers import calibration as calibrating
-from gridbeat.npu.importers import limits, signatures
+from gridbeat.npu.importers import limits, refinement, signatures
 from gridbeat.npu.importers.formats.source import Source
 from gridbeat.npu.importers.lowering.batching import repeated
 from gridbeat.npu.importers.lowering.host import host_runner
@@ -121,16 +121,14 @@ class ImportedModel(Model):
             raise ModelError(f"{self._path}: {self._only_estimates}, or use `estimate`, which needs no weights")
 
     def graph(self, calibration: Samples | None = None) -> Graph:
-        ranges = None
         if calibration is not None and self.needs_calibration:
             self.require_weights()
-            with _naming(self._path):
-                runs = math.ceil(len(calibration[self.inputs[0].name]) / self._own_batch)
-                values = self._float_values(self._scales.to_measure, calibration, runs)
-                ranges = calibrating.measure(values, runs, self._options.calibration_method)
         with _naming(self._path):
-            with_weights = (ranges is not None or not self.needs_calibration) and not self._only_estimates
-            lowering = Lowering(self._plan, self._scales, ranges, with_weights)
+            if calibration is not None and self.needs_calibration:
+                lowering = self._calibrated(calibration)
+            else:
+                with_weights = not self.needs_calibration and not self._only_estimates
+                lowering = Lowering(self._plan, self._scales, None, with_weights)
             graph = single = Graph(self.inputs, self.outputs, tuple(lowering.segments()), self._own_batch)
         if (count := self._options.batch // self._own_batch) > 1:
             segments = tuple(repeated(segment, count) for segment in single.segments)
@@ -159,9 +157,9 @@ class ImportedModel(Model):
         for run, expected in enumerate(self._float_values(names, samples, runs if names else 0)):
             ports.run_batch(single, ports.take_batch(single, samples, run * single.batch), traced)
             for layer, (name, view) in lowering.probes.items():
-                codes = view.gather(stored[view.tensor.name]).astype(np.float64)
-                real, truth = (codes - view.tensor.zero_point) * view.tensor.scale, expected[name].astype(np.float64)
-                squares[layer] += np.square(real - truth.reshape(real.shape)).sum(), np.square(truth).sum()
+                real = lowering.real_values(name, view, stored[view.tensor.name])
+                truth = expected[name].astype(np.float64).reshape(real.shape)
+                squares[layer] += np.square(real - truth).sum(), np.square(truth).sum()
         return {layer: math.sqrt(error / size) for layer, (error, size) in squares.items() if size}
 
     @cached_property
@@ -192,6 +190,20 @@ class ImportedModel(Model):
         network = self._plan.network
         segment = HostSegment((), host_runner(network, network.nodes, network.outputs))
         return Graph(self.inputs, self.outputs, (segment,), self._own_batch)
+
+    def _calibrated(self, samples: Samples) -> Lowering:
+        runs = math.ceil(len(samples[self.inputs[0].name]) / self._own_batch)
+        measured, watched = self._scales.to_measure, refinement.channels_to_watch(self._plan)
+
+        def observed() -> Iterator[Samples]:
+            for values in self._float_values(list(dict.fromkeys([*measured, *watched])), samples, runs):
+                for name, channels in watched.items():
+                    channels.add(values[name].reshape(self._plan.network.values[name].shape))
+                yield {name: values[name] for name in measured}
+
+        ranges = calibrating.measure(observed(), runs, self._options.calibration_method)
+        plan, shares = refinement.refined(self._plan, self._scales, ranges, watched)
+        return Lowering(plan, self._scales, ranges, with_weights=True, shares=shares)
 
     def _float_values(self, names: list[str], samples: Samples, runs: int) -> Iterator[Samples]:
         network, graph = self._plan.network, self._whole_on_host

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gridbeat.npu.graph import ChipSegment, HostSegment, Layer, Port
+from gridbeat.npu.graph import Array, ChipSegment, HostSegment, Layer, Port
 from gridbeat.npu.importers import steps
 from gridbeat.npu.importers.lowering import joining, linear, pointwise, pooling
 from gridbeat.npu.importers.lowering.context import Context
@@ -62,6 +62,8 @@ class Lowering:
     scales: Scales
     ranges: Ranges | None
     with_weights: bool
+    shares: dict[str, Array] = field(default_factory=dict)
+    """As `refinement.refined` gives them."""
     probes: dict[str, tuple[str, View]] = field(default_factory=dict)
     """For each layer, a value of the float model that it computes, and where that is stored."""
 
@@ -80,6 +82,11 @@ class Lowering:
         if constants := [name for name in network.outputs if network.values[name].constant]:
             segments.append(HostSegment((), host_runner(network, [], constants)))
         return segments
+
+    def real_values(self, name: str, view: View, stored: Array) -> Array:
+        """What a probe's tensor stands for."""
+        real = (view.gather(stored).astype(float) - view.tensor.zero_point) * view.tensor.scale
+        return real * self.shares[name].reshape(-1, *[1] * (real.ndim - 2)) if name in self.shares else real
 
     def _host(self, stage: list[steps.Step], results: list[str]) -> HostSegment:
         network = self.plan.network

@@ -65,9 +65,7 @@ def fold_scales(plan: Plan) -> None:
             elif isinstance(reader, Normalise) and uniform and step.gain[0] > 0:
                 reader.gain, reader.inputs = float(step.gain[0]), step.inputs
                 break
-            elif not (
-                isinstance(reader, Rearrange) and not reader.moves and plan.shapes[name] == plan.shapes[reader.output]
-            ):
+            elif not plan.changes_nothing(reader):
                 break
             name = reader.output
     plan.steps = [_nothing(step) if step in folded else step for step in plan.steps]
