@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
-from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from gridbeat.errors import FitError
 from gridbeat.npu.isa.base import INSTRUCTION_BYTES, LAG_BITS, OPCODE_BITS, REGISTER_BITS, Instruction, Operand, Waits
@@ -27,9 +26,12 @@ class BitField(NamedTuple):
     signed: bool
 
 
-@cache
 def layout(kind: type[Instruction]) -> tuple[BitField, ...]:
     """The fields of a kind of instruction, from bit 0 of its little-endian word."""
+    return _LAYOUTS[kind.opcode]
+
+
+def _place(kind: type[Instruction]) -> tuple[BitField, ...]:
     placed: list[BitField] = []
     start = 0
     for name, bits, signed in [("opcode", OPCODE_BITS, False), *_widths(kind)]:
@@ -51,6 +53,9 @@ def _widths(kind: Any) -> Iterator[tuple[str, int, bool]]:
             yield field.name, field.metadata["bits"], field.metadata["signed"]
             if isinstance(field.default, Operand):
                 yield f"{field.name}_register", REGISTER_BITS, False
+
+
+_LAYOUTS = [_place(kind) for kind in KINDS]
 
 
 def _values(instruction: Any) -> Iterator[int]:
@@ -107,7 +112,7 @@ def _build(kind: Any, values: Iterator[int]) -> Any:
             count = next(values)
             arguments["updates"] = tuple(_build(Update, values) for _ in range(UPDATES_PER_STEP))[:count]
         elif isinstance(field.default, tuple):
-            arguments[field.name] = type(field.default)(*(next(values) for _ in field.default))
+            arguments[field.name] = cast(Any, type(field.default))._make(next(values) for _ in field.default)
         else:
             arguments[field.name] = next(values)
     return kind(**arguments)
