@@ -82,3 +82,21 @@ def test_a_model_that_overflows_on_the_samples_is_refused(net):
 def test_an_unknown_method_is_refused(net):
     with pytest.raises(InputError, match="minmax or percentile"):
         load_model(net.path, calibration_method="entropy")
+
+
+@pytest.mark.parametrize("groups", [1, 2, 4])
+def test_a_narrow_channel_between_two_convolutions_keeps_its_precision(net, groups):
+    widths = np.float32([1, 1 / 100, 1, 1 / 100])
+    x = net.Relu(net.Conv(net.input(1, 4, 16, 16), np.diag(widths)[..., None, None]))
+    picks = np.eye(4, dtype=np.float32) / widths
+    weights = np.stack([row.reshape(groups, -1)[index * groups // 4] for index, row in enumerate(picks)])
+    net.check(net.Conv(x, weights[..., None, None], group=groups), steps=8)
+    model, samples = load_model(net.path), {"x0": net.samples()[0]}
+    assert model.layer_errors(model.graph(samples), samples)["conv0"] < 0.02
+
+
+def test_the_bias_takes_back_the_shift_from_rounding_the_weights(net):
+    weights = np.full((1, 200, 1, 1), 0.003, np.float32)  # each rounds to zero beside the first
+    weights[0, 0] = 1
+    x = [net.rng.uniform(0, 1, (4, 200, 8, 8)).astype(np.float32)]
+    net.check(net.Conv(net.input(1, 200, 8, 8), weights), x=x, steps=10)

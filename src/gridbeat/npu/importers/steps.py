@@ -198,7 +198,9 @@ class Plan:
         return readers[name][0] if len(readers[name]) == 1 and name not in self.network.outputs else None
 
     def changes_nothing(self, step: Step) -> bool:
-        return isinstance(step, Rearrange) and not step.moves and self.shapes[step.inputs[0]] == self.shapes[step.output]
+        return (
+            isinstance(step, Rearrange) and not step.moves and self.shapes[step.inputs[0]] == self.shapes[step.output]
+        )
 
     def drop_unused(self) -> None:
         wanted, kept = set(self.network.outputs), []
