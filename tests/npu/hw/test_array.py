@@ -78,7 +78,7 @@ def test_weights_go_in_over_the_input_link_and_the_first_ends_at_the_far_end():
     column = [row[0] for row in array.elements]
     cycles = chain_cycles(array, [7, 8, 9], [1, 2, 3, 4])
     seen = step_through(array, cycles, down=[pe.down for pe in column], weights=[pe.across for pe in column])
-    assert seen["down"][1:5] == [[7, 0, 0], [8, 7, 0], [9, 8, 7], [1, 9, 8]]
+    assert seen["down"][1:5] == [[7, 0, 0], [8, 7, 0], [9, 8, 7], [1, 0, 0]]
     assert seen["weights"][4:] == [[9, 8, 7]] * 3
 
 

@@ -19,10 +19,7 @@ COUNTER_BITS = 32
 COUNTS = ArrayLayout(COUNTER_BITS, len(isa.Engine))
 
 
-_FIELDS = {
-    kind: {field.name: field for field in layout}
-    for kind, layout in zip(isa.KINDS, map(isa.layout, isa.KINDS), strict=True)
-}
+_FIELDS = {kind: {field.name: field for field in isa.layout(kind)} for kind in isa.KINDS}  # type: ignore[arg-type]
 
 
 def field_bits(kind: Kind, name: str) -> int:

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from gridbeat.npu import isa, latency
 from gridbeat.npu.hw.registers import REGISTERS
@@ -42,6 +43,7 @@ def common() -> str:
 
 
 def instructions() -> str:
+    kinds: Sequence[Any] = isa.KINDS
     rows = [
         (
             kind.opcode,
@@ -50,7 +52,7 @@ def instructions() -> str:
             _summary(kind),
             _fields([field for field in isa.layout(kind) if field.name not in COMMON_FIELDS]),
         )
-        for kind in isa.KINDS
+        for kind in kinds
     ]
     return _table(("opcode", "name", "engine", "what it does", "fields"), rows)
 
