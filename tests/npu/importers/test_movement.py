@@ -137,3 +137,10 @@ def test_zero_padding_before_a_convolution_is_folded_into_it(net):
 def test_padding_before_max_pooling_takes_part_in_it(net, fill):
     x = net.Pad(net.Sub(net.input(1, 2, 5, 5), 4.0), [0, 0, 1, -1, 0, 0, 1, 1], fill)
     net.check(net.MaxPool(x, kernel_shape=[2, 2]))
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_every_other_channel_is_picked_by_the_next_weights(net, first):
+    x = net.Slice(net.conv(net.input(1, 3, 5, 5), 3, 24), [first], [24], [1], [2])
+    layers = layers_of(net.check(net.conv(x, 12, 12)))
+    assert [(layer.kind, layer.macs) for layer in layers] == [("conv", 25 * 3 * 24), ("conv", 25 * 12 * 12)]

@@ -9,6 +9,7 @@ from gridbeat.errors import ModelError
 from gridbeat.fixedpoint import Rounding
 from gridbeat.npu.graph import Array, Conv, MatMul, Pair, Tensor, Window
 from gridbeat.npu.importers.lowering.context import Context
+from gridbeat.npu.importers.lowering.emitter import FEW_RUNS
 from gridbeat.npu.importers.lowering.views import Layout, View, planes, rows
 from gridbeat.npu.importers.network import Constant, Shape
 from gridbeat.npu.importers.quantisation import quantise_filters
@@ -71,8 +72,29 @@ def _as_stored(view: View, axis: int, filters: Filters) -> tuple[View, Filters]:
     return view.taken(axis, order), (None if codes is None else codes[..., order], scales, zero_point)
 
 
+def _over_all_channels(view: View, axis: int, filters: Filters) -> tuple[View, Filters]:
+    """Scattered channels would take a pass through the arrays to pick. Zero weights for the others may take less."""
+    (codes, scales, zero_point), width, depth = filters, view.tensor.channels, view.shape[axis]
+    picked = view.base % width + view.offsets[axis]
+    gaps = np.diff(picked)
+    scattered = picked[-1] < width and gaps.all() and np.count_nonzero(gaps > 1) >= FEW_RUNS
+    if not scattered or len(scales) * (width - depth) > width * depth:
+        return view, filters
+    offsets = (*view.offsets[:axis], np.arange(width), *view.offsets[axis + 1 :])
+    widened = replace(view, offsets=offsets, base=view.base - int(picked[0]), whole=True)
+    if math.prod(widened.shape) != math.prod(view.tensor.shape) or not widened.in_layout(view.nearest_layout([axis])):
+        return view, filters
+    if codes is not None:
+        spread = np.full((*codes.shape[:-1], width), zero_point, np.int8)
+        spread[..., picked] = codes
+        codes = spread
+    return widened, (codes, scales, zero_point)
+
+
 def _rows_times_filters(context: Context, step: Convolve | Dense, kind: LayerKind, axis: int, filters: Filters) -> View:
     view, filters = _as_stored(context.views[step.inputs[0]], axis, filters)
+    macs = math.prod(view.shape) * len(filters[1])
+    view, filters = _over_all_channels(view, axis, filters)
     layout, depth, stored = view.nearest_layout([axis]), view.shape[axis], view.tensor
     count = math.prod(view.shape) // depth
     in_order = View.dense(stored, view.shape, layout)
@@ -84,7 +106,7 @@ def _rows_times_filters(context: Context, step: Convolve | Dense, kind: LayerKin
     else:
         image, window = context.emitter.arranged(view, layout), Window()
         size = pair(image.shape[1:])
-    tensor = _emit(context, step, kind, image, window, size, filters, count * depth * len(filters[1]))
+    tensor = _emit(context, step, kind, image, window, size, filters, macs)
     return context.dense_result(step, tensor, (*view.shape[:axis], len(filters[1]), *view.shape[axis + 1 :]), layout)
 
 
