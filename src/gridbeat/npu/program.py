@@ -51,6 +51,7 @@ class NpuProgram:
         self._options = Options(allocation, depthwise, dict(layers or {}))
         self._calibration: Values | None = None
         self._notes: list[str] = []
+        self._timed: dict[Build, list[LayerReport]] = {}
         if calibration is not None and model.needs_calibration:
             self._calibration = self._match(calibration)
             self._notes.append(f"Quantised to int8 from {_count(self._calibration)} calibration samples.")
@@ -69,7 +70,8 @@ class NpuProgram:
 
     def estimate(self) -> Report:
         """The cycles and energy of one batch, which is one sample unless the model was loaded for more."""
-        return priced(reporting.with_layers(self._report("sim", self._shaped.graph.batch), self._layers))
+        build = self._shaped
+        return priced(reporting.with_layers(self._report("sim", build.graph.batch), self._layers(build)))
 
     def timeline(self) -> list[Span]:
         """When each engine works in one batch."""
@@ -135,7 +137,7 @@ class NpuProgram:
 
     @cached_property
     def _shaped(self) -> Build:
-        """For timing, which needs no calibration: the graph's structure does not depend on it."""
+        """For estimates, which need no calibration: the graph's structure does not depend on it."""
         graph = self._model.graph(None)
         names = [layer.name for layer in reporting.layers_of(graph)]
         for pattern in self._options.layers:
@@ -149,9 +151,10 @@ class NpuProgram:
             return self._shaped
         return Build(self._model.graph(self._calibration), self.chip, self._options)
 
-    @cached_property
-    def _layers(self) -> list[LayerReport]:
-        return reporting.timed_layers(self._shaped, self._baseline)
+    def _layers(self, build: Build) -> list[LayerReport]:
+        if build not in self._timed:
+            self._timed[build] = reporting.timed_layers(build, self._baseline)
+        return self._timed[build]
 
     @cached_property
     def _float_errors(self) -> dict[str, float]:
@@ -160,10 +163,13 @@ class NpuProgram:
         return self._model.layer_errors(self._quantised.graph, few)
 
     def _match(self, x: Any) -> Values:
-        self._model.require_weights()
+        is_open = any(-1 in signature.shape for signature in self.inputs)
+        if not is_open:
+            self._model.require_weights()
         samples = match_inputs(x, self.inputs)
-        if any(-1 in signature.shape for signature in self.inputs):
+        if is_open:
             self._model = self._model.with_shapes({name: values.shape[1:] for name, values in samples.items()})
+            self._model.require_weights()
         return samples
 
     def _take(self, x: Any, labels: Any) -> tuple[Values, Any]:
@@ -202,7 +208,8 @@ class NpuProgram:
     def _result(
         self, backend: str, samples: Values, outputs: Values, classes: Any, verilog: Verilog | None = None
     ) -> Result:
-        layers = self._layers if backend in ("sim", "rtl") else reporting.untimed_layers(self._shaped.graph)
+        timed = backend in ("sim", "rtl")
+        layers = self._layers(self._quantised) if timed else reporting.untimed_layers(self._shaped.graph)
         report = reporting.with_layers(self._report(backend, _count(samples)), layers)
         if verilog:
             for layer, source in zip(report.layers, reporting.layers_of(self._quantised.graph), strict=True):
