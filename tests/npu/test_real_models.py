@@ -75,3 +75,9 @@ def test_resnet_18_keeps_edge_busy_and_gains_from_packing_on_server(data):
     model = gridbeat.load_model(data / "models" / "resnet18_no_weights.onnx")
     assert gridbeat.estimate(model, "edge").utilization >= 0.75
     assert gridbeat.estimate(model, "server", allocation="even").cycles >= 2 * gridbeat.estimate(model, "server").cycles
+
+
+def test_sizes_that_a_model_leaves_open_come_from_the_first_samples(data):
+    x = np.random.default_rng(0).random((2, 3, 48, 96), np.float32)
+    (scores,) = gridbeat.compile(data / "models" / "ppocr_cls.onnx").run(x).outputs.values()
+    np.testing.assert_allclose(scores.sum(axis=1), 1, atol=0.02)

@@ -82,3 +82,13 @@ def test_a_chip_with_no_room_for_one_tile_says_what_to_raise():
 def test_an_input_that_is_an_output_needs_no_layer():
     builder = Builder(0)
     checked(builder.finish(builder.input((1, 3, 3, 5))), EDGE)
+
+
+@pytest.mark.parametrize(
+    ("window", "size"), [(graph.Window((3, 3), (2, 2), before=(1, 1)), (32, 32)), (graph.Window((1, 64)), (64, 1))]
+)
+def test_an_input_of_few_channels_fills_its_slots(window, size):
+    builder = Builder(0)
+    network = builder.finish(builder.convolve(builder.input((1, 64, 64, 3)), 32, 1, window, size))
+    (placed,) = checked(network, EDGE).binary.inputs.values()
+    assert placed.layout.words * 16 < 1.5 * 64 * 64 * 3

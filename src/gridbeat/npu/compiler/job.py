@@ -68,7 +68,7 @@ class Job:
         self.workspace_words += words
         return WORKSPACE * 1 + (self.workspace_words - words)
 
-    def assign(self, **share: int) -> None:
+    def assign(self, **share: Any) -> None:
         self.shares.append(isa.Assign(processor=len(self.shares), **share))
 
 

@@ -137,7 +137,7 @@ class Target(Stream):
         """Saves the round that was opened last."""
         if self._place.streamed:
             dram, buffer, length, runs, blocks = self._operands
-            limits = {"length_left": length, "runs_left": runs, "blocks_left": blocks}
+            limits: dict[str, Any] = {"length_left": length, "runs_left": runs, "blocks_left": blocks}
             self._job.code.emit(isa.Save(dram=dram, buffer=buffer, waits=isa.Waits(store=0), **limits, **self._shape()))
 
     @property

@@ -27,9 +27,9 @@ class Chaining(NamedTuple):
 
 
 class Strips(NamedTuple):
-    """How a tile is streamed: `count` strips of `rows` outputs, each with a twin that is `twin` outputs further."""
+    """How a tile is streamed: `number` strips of `rows` outputs, each with a twin that is `twin` outputs further."""
 
-    count: int
+    number: int
     rows: int
     twin: Pair
 
@@ -56,7 +56,7 @@ def choose_strips(window: Window, chaining: Chaining, rows: int, columns: int) -
         ways = [Strips(half, rows, (0, half * chaining.strip_outputs)), Strips(count, band, (band, 0))]
     height, width = _extent(window, chaining.taps)[0], strip_width(window, chaining)
     preload = chain_length(window, chaining)
-    return min((preload + 2 * way.count * ((way.rows - 1) * window.stride[0] + height) * width, way) for way in ways)
+    return min((preload + 2 * way.number * ((way.rows - 1) * window.stride[0] + height) * width, way) for way in ways)
 
 
 @lru_cache(maxsize=1024)
@@ -159,7 +159,7 @@ class ChainKernel(WindowKernel):
             weights=nest.column_address(),
             weight_zero=int(self.conv.weight_zero_point),
             length=chain_length(window, chaining),
-            strips=strips.count,
+            strips=strips.number,
             strip_rows=self.reach(0, strips.rows, taps[0]),
             strip_width=strip_width(window, chaining),
             strip_outputs=chaining.strip_outputs,

@@ -109,13 +109,13 @@ def map_conv(conv: Conv, context: Context) -> list[Mapped]:
 def choose_fold(conv: Conv, geometry: Geometry, even: bool) -> Fold | None:
     """The layout of a model's input that gets its only reader done soonest, its load from DRAM included."""
     whole = shapes.conv_shape(conv)
-    stride_y, stride_x = conv.window.stride
+    axes = zip(conv.window.stride, conv.window.kernel, whole.output_size, strict=True)
+    stride_y, stride_x = (stride if outputs > 1 else kernel for stride, kernel, outputs in axes)
     copies = [1] if even else shapes.spreads(whole, geometry)
     if conv.groups > 1 or (copies == [1] and whole.channels * 2 > geometry.slot_channels):
         return None
-    widths = {
-        size for count in copies for size in range(1, min(count * stride_x, 32) + 1) if count * stride_x % size == 0
-    }
+    paces = [count * stride_x for count in copies]
+    widths = {size for pace in paces for size in (*range(1, 33), pace) if pace % size == 0}
     setting = Setting(geometry, geometry.buffer_words // 4, even)
     costs: dict[Fold | None, int] = {}
     for size in sorted((down, across) for down in {1, stride_y} for across in widths):

@@ -121,8 +121,11 @@ def fold_for(shape: Shape, size: Pair, zero_point: int) -> Fold:
 
 
 def can_fold(shape: Shape, size: Pair) -> bool:
+    """Every window must start where a block does. An axis with one output has only one window."""
+    axes = zip(size, shape.window.stride, shape.window.dilation, shape.output_size, strict=True)
     return all(
-        shape.window.stride[a] % size[a] == 0 and (size[a] == 1 or shape.window.dilation[a] == 1) for a in (0, 1)
+        block == 1 or (dilation == 1 and (stride % block == 0 or outputs == 1))
+        for block, stride, dilation, outputs in axes
     )
 
 
@@ -133,7 +136,7 @@ def folded_shape(shape: Shape, fold: Fold | None) -> Shape:
     _, height, width, channels = fold.shape((1, *shape.input_size, shape.channels))
     smaller = Window(
         (ceil_div(window.kernel[0], down), ceil_div(window.kernel[1], across)),
-        (window.stride[0] // down, window.stride[1] // across),
+        (ceil_div(window.stride[0], down), ceil_div(window.stride[1], across)),
         window.dilation,
         (window.before[0] // down, window.before[1] // across),
     )
