@@ -22,22 +22,23 @@ class ChainSequencer(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        g, chain, start = self._geometry, view(isa.Chain, self.current), self.start
+        g, chain = self._geometry, view(isa.Chain, self.current)
+        idle, ready = wire(m, ~self.active, "idle"), wire(m, ~self.active | self.ending, "ready")
         streaming = Signal()
         loading = wire(m, self.active & ~streaming, "loading")
-        weights = Loops(m, "weights", [chain.length], clear=start, step=loading)
-        inputs = Loops(m, "inputs", [2, chain.strip_width, chain.strip_rows, chain.strips], clear=start, step=streaming)
+        weights = Loops(m, "weights", [chain.length], clear=idle, step=loading)
+        inputs = Loops(m, "inputs", [2, chain.strip_width, chain.strip_rows, chain.strips], clear=idle, step=streaming)
         latch, group_ends = loading & weights.last, wire(m, streaming & inputs.last, "group_ends")
-        groups = Loops(m, "groups", [chain.groups], clear=start, step=group_ends)
+        groups = Loops(m, "groups", [chain.groups], clear=ready, step=group_ends)
         drive(m, self, ending=group_ends & groups.last)
-        running(m, self.active, start=start, stop=self.ending)
+        running(m, self.active, start=self.start, stop=self.ending)
         running(m, streaming, start=latch, stop=group_ends)
 
         twin, next_byte = inputs.ends[0], g.tiles_per_slot
-        fresh = wire(m, start | group_ends, "fresh")
+        fresh = wire(m, ~streaming, "fresh")
         strides = [chain.twin_source, next_byte, chain.pitch, chain.strip_inputs * next_byte]
         source = chain.source + groups.numbers[0] - 1 + inputs.cursor("address", column_bits(g), strides, fresh)
-        weight = chain.weights + tally(m, "weight", column_bits(g), clear=start, step=loading)
+        weight = chain.weights + tally(m, "weight", column_bits(g), clear=ready, step=loading)
         x = chain.x + inputs.cursor("x", COORDINATE, [chain.twin_x, 1, 0, chain.strip_inputs], fresh)
         y = chain.y + inputs.cursor("y", COORDINATE, [chain.twin_y, 0, 1, 0], fresh)
         sending = wire(m, streaming & (chain.interleaved | ~twin), "sending")

@@ -14,6 +14,7 @@ from gridbeat.npu.geometry import Geometry
 from gridbeat.npu.hw.accumulators import Merge
 from gridbeat.npu.hw.chain import ChainSequencer
 from gridbeat.npu.hw.formats import accumulator_bits, field_bits, is_kind, view
+from gridbeat.npu.hw.loops import up_or_down
 from gridbeat.npu.hw.parts import delayed, drive, first_of, history, pack, register, wire
 from gridbeat.npu.hw.passes import PoolSequencer, SoftmaxSequencer, VectorSequencer
 from gridbeat.npu.hw.queues import engine_ports
@@ -94,7 +95,7 @@ class ComputeEngine(wiring.Component):
         ]
         ended = [history(m, flag, cycles - 1, f"ended{index}")[-1] for index, (flag, cycles) in enumerate(endings)]
         unfinished = Signal(range(latency.drain_cycles(g) + latency.WINDOW))
-        m.d.sync += unfinished.eq(unfinished + self.start - self.finishing)
+        m.d.sync += unfinished.eq(up_or_down(unfinished, self.start, self.finishing))
         closely = Cat(
             coming[kind] & running[kind] & (unit.ending | ~unit.active)
             for kind, unit in units.items()

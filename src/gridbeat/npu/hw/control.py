@@ -23,7 +23,7 @@ from gridbeat.npu.hw.formats import (
     kinds_of,
     operand_names,
 )
-from gridbeat.npu.hw.parts import drive, first_of, history, index_bits, pack, ram, register, select, wire
+from gridbeat.npu.hw.parts import drive, history, index_bits, pack, ram, register, select, wire
 from gridbeat.npu.hw.queues import have_finished
 
 DISPATCH_BUS = StructLayout(
@@ -178,13 +178,7 @@ class _Registers:
         """The value of each kind's first operand, its second and so on, from the cycle after `decoding`."""
         values = []
         for place in range(dispatched_layout()["operands"].shape.length):
-            users = [
-                (is_kind(word, kind), Fields(kind, word), operand_names(kind)[place])
-                for kind in isa.KINDS
-                if place < len(operand_names(kind))
-            ]
-            number = first_of(((chosen, getattr(of, f"{name}_register")) for chosen, of, name in users), 0)
-            offset = first_of(((chosen, getattr(of, name)) for chosen, of, name in users), 0)
+            number, offset = (_operand_field(word, place, suffix) for suffix in ("_register", ""))
             base = register(self._m, self.read(number, f"read{place}"), f"base{place}", when=decoding)
             values.append((base + register(self._m, offset, f"offset{place}", when=decoding))[:32])
         return values
@@ -210,3 +204,12 @@ class _Registers:
         drive(m, self._write, en=writing, addr=target, data=Mux(carries, excess, total))
         m.d.sync += carry.eq(~self._clear & Mux(writing & limit.any(), carries, carry))
         return finished
+
+
+def _operand_field(word: Any, place: int, suffix: str) -> Any:
+    """A field of the instruction's operand number `place`, or zero if it has none."""
+    choices = [
+        getattr(Fields(kind, word), operand_names(kind)[place] + suffix) if place < len(operand_names(kind)) else 0
+        for kind in isa.KINDS
+    ]
+    return select(Fields(isa.Wait, word).opcode, choices)

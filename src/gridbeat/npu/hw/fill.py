@@ -65,14 +65,15 @@ class FillPort(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         g, share, coming = self._geometry, self.share, view(isa.Gather, self.head)
-        start = wire(m, self.start & share.on, "starting")
         wraps = wire(m, is_kind(self.head.word, isa.Gather) & (share.x >= coming.x_limit), "first_wraps")
-        first = register(m, share.source + Mux(wraps, coming.wrap_words, 0), "first", buffer_bits(g), when=start)
+        first = wire(m, share.source + Mux(wraps, coming.wrap_words, 0), "first_word", buffer_bits(g))
         x = wire(m, share.x - Mux(wraps, coming.x_limit, 0), "first_x", COORDINATE)
-        y = register(m, share.y + Mux(wraps, coming.stride_y, 0), "first_y", COORDINATE, when=start)
 
         jump = Signal(buffer_bits(g))
-        walk = Walk(m, fill_levels(m, g, self.current, jump), start=start, first=first, bank=self.bank)
+        walk = Walk(
+            m, fill_levels(m, g, self.current, jump), start=self.start, on=share.on, first=first, bank=self.bank
+        )
+        y = register(m, share.y + Mux(wraps, coming.stride_y, 0), "first_y", COORDINATE, when=walk.ready)
         drive(m, self, read=pack(read_layout(g), valid=walk.step, row=walk.address[bank_bits(g) :]))
         words, arrived = [self.word], history(m, walk.step, BUFFER_READ, "asked")[-1]
         for earlier in range(1, g.slot_words):
@@ -80,30 +81,30 @@ class FillPort(wiring.Component):
         drive(m, self, slot=Cat(*words))
 
         gathering, slot_ends = is_kind(self.current.word, isa.Gather), walk.step & walk.loops.ends[0]
-        self._deliver(m, start, wire(m, slot_ends & ~gathering, "filling"))
-        self._launch_rows(m, start, wire(m, slot_ends & gathering, "passing"), walk.loops, x, y, jump)
+        self._deliver(m, walk.ready, wire(m, slot_ends & ~gathering, "filling"))
+        self._launch_rows(m, walk.ready, wire(m, slot_ends & gathering, "passing"), walk.loops, x, y, jump)
         return m
 
-    def _deliver(self, m: Module, start: Any, filling: Any) -> None:
+    def _deliver(self, m: Module, ready: Any, filling: Any) -> None:
         g, fill, layout = self._geometry, view(isa.Fill, self.current), self.delivery.shape()
-        setting = Loops(m, "setting", [g.parameter_slots], clear=start, step=filling)
+        setting = Loops(m, "setting", [g.parameter_slots], clear=ready, step=filling)
         entry_ends, target = filling & (setting.last | ~fill.parameters), view(isa.Fill, self.head).target
-        entry = tally(m, "entry", len(self.delivery.entry), clear=start, first=target, step=entry_ends)
+        entry = tally(m, "entry", len(self.delivery.entry), clear=ready, first=target, step=entry_ends)
         parts = Cat(filling & fill.parameters & (setting.numbers[0] == part + 1) for part in range(g.parameter_slots))
         delivery = pack(layout, columns=filling & ~fill.parameters, parts=parts, entry=entry)
         drive(m, self, delivery=delayed(m, delivery, BUFFER_READ, "delivery"))
 
-    def _launch_rows(self, m: Module, start: Any, passing: Any, loops: Loops, x0: Any, y0: Any, jump: Any) -> None:
+    def _launch_rows(self, m: Module, ready: Any, passing: Any, loops: Loops, x0: Any, y0: Any, jump: Any) -> None:
         """Follows each run from one row's first tap to the next's. The rows count their further taps themselves."""
         gather, coming = view(isa.Gather, self.current), view(isa.Gather, self.head)
-        rows = register(m, Mux(self.share.rows < coming.rows, self.share.rows, coming.rows), "rows", when=start)
-        last_x = register(m, coming.x_limit - coming.stride_x, "last_x", when=start)
+        rows = register(m, Mux(self.share.rows < coming.rows, self.share.rows, coming.rows), "rows", when=ready)
+        last_x = register(m, coming.x_limit - coming.stride_x, "last_x", when=ready)
         run_ends, due = passing & loops.ends[1], Signal()
-        restart, moving_on = wire(m, start | run_ends, "restart"), wire(m, passing & due, "moving_on")
+        restart, moving_on = wire(m, ready | run_ends, "restart"), wire(m, passing & due, "moving_on")
 
         wraps = Signal()
         x_step = gather.stride_x - Mux(wraps, gather.x_limit, 0)
-        first_x = Mux(start, x0, register(m, x0, "run_x", when=start))
+        first_x = Mux(ready, x0, register(m, x0, "run_x", when=ready))
         x = tally(m, "x", COORDINATE, clear=restart, first=first_x, step=moving_on, stride=x_step)
         y = tally(m, "y", COORDINATE, clear=restart, step=moving_on & wraps, stride=gather.stride_y)
         row = tally(m, "row", len(gather.rows), clear=restart, step=moving_on)
@@ -113,10 +114,10 @@ class FillPort(wiring.Component):
             due.eq((row != rows) & Mux(wraps, since == gather.wrap_gap, since == gather.stride_x)),
             jump.eq(Mux(due & wraps, gather.skip, 0)),
         ]
-        plane_ends = start | passing & loops.ends[2]
+        plane_ends = ready | passing & loops.ends[2]
         tap_y = tally(m, "tap_y", COORDINATE, clear=plane_ends, step=run_ends, stride=gather.dilation_y)
         entry_bits = len(self.window.entry)
-        entry = tally(m, "run_entry", entry_bits, clear=start, first=coming.target, step=run_ends, stride=gather.taps)
+        entry = tally(m, "run_entry", entry_bits, clear=ready, first=coming.target, step=run_ends, stride=gather.taps)
         window = pack(
             self.window.shape(),
             passing=passing,

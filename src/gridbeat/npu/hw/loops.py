@@ -26,7 +26,7 @@ class Loops:
                 number = Signal(Value.cast(count).shape(), name=f"{name}_number{level}", reset_less=True)
                 self._moves[level] = moves = wire(m, step & inner_ends, f"{name}_moves{level}")
                 last = wire(m, number == count, f"{name}_last{level}")
-                m.d.sync += number.eq(Mux(clear | moves & last, 1, number + moves))
+                m.d.sync += number.eq(Mux(clear | moves & last, 1, Mux(moves, number + 1, number)))
                 inner_ends = wire(m, inner_ends & last, f"{name}_ends{level}")
             self.numbers.append(number)
             self.ends.append(inner_ends)
@@ -62,3 +62,8 @@ def tally(m: Module, name: str, shape: Any, *, clear: Any, step: Any, first: Any
     signal = Signal(shape, name=name, reset_less=True)
     m.d.sync += signal.eq(Mux(clear, first, Mux(step, signal + stride, signal)))
     return signal
+
+
+def up_or_down(count: Signal, up: Any, down: Any) -> Any:
+    """`count + up - down`, with the two flags, which come late, kept out of the carry chain."""
+    return Mux(up == down, count, Mux(up, count + 1, count - 1))

@@ -29,7 +29,7 @@ class PoolSequencer(_Sequencer):
         m = Module()
         g, pool = self._geometry, view(isa.Pool, self.current)
         counts = [pool.kernel_columns, pool.kernel_rows, pool.columns, pool.rows, pool.groups]
-        loops = Loops(m, "taps", counts, clear=self.start, step=self.active)
+        loops = Loops(m, "taps", counts, clear=~self.active, step=self.active)
         self._run_until(m, loops.last)
         entry_bytes = g.tiles_per_slot
         strides = [
@@ -40,7 +40,7 @@ class PoolSequencer(_Sequencer):
             1,
         ]
         x = pool.x + loops.cursor("x", COORDINATE, [pool.dilation_x, 0, pool.stride_x, 0, 0])
-        entry = tally(m, "entry", accumulator_bits(g), clear=self.start, step=self.active & loops.ends[1])
+        entry = tally(m, "entry", accumulator_bits(g), clear=~self.active, step=self.active & loops.ends[1])
         step = pack(
             self.step.shape(),
             valid=self.active,
@@ -64,7 +64,7 @@ class VectorSequencer(_Sequencer):
         m = Module()
         g, vector = self._geometry, view(isa.Vector, self.current)
         counts = [Mux(vector.activate, g.activation_steps, 1), vector.columns, vector.rows, vector.groups]
-        loops = Loops(m, "terms", counts, clear=self.start, step=self.active)
+        loops = Loops(m, "terms", counts, clear=~self.active, step=self.active)
         self._run_until(m, loops.last)
         term_ends = wire(m, self.active & loops.ends[0], "term_ends")
         address = loops.cursor("address", column_bits(g), [0, vector.column_stride, vector.row_stride, 1])
@@ -76,8 +76,8 @@ class VectorSequencer(_Sequencer):
             zero=vector.zero_point,
             output=self.active,
             keep=vector.keep > 0,
-            entry=vector.accumulator + tally(m, "entry", accumulator_bits(g), clear=self.start, step=term_ends),
-            column=tally(m, "column", column_shape, clear=self.start | term_ends, step=self.active, stride=lanes),
+            entry=vector.accumulator + tally(m, "entry", accumulator_bits(g), clear=~self.active, step=term_ends),
+            column=tally(m, "column", column_shape, clear=~self.active | term_ends, step=self.active, stride=lanes),
         )
         drive(m, self, step=step)
         return m
@@ -88,11 +88,11 @@ class SoftmaxSequencer(_Sequencer):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        g, softmax, start = self._geometry, view(isa.Softmax, self.current), self.start
+        g, softmax, idle = self._geometry, view(isa.Softmax, self.current), wire(m, ~self.active, "idle")
         resting, passed = Signal(), Signal(3)
         working = wire(m, self.active & ~resting, "working")
-        channels = Loops(m, "channels", [softmax.channels], clear=start, step=working)
-        gap = Loops(m, "gap", [SOFTMAX_GAP], clear=start, step=resting)
+        channels = Loops(m, "channels", [softmax.channels], clear=idle, step=working)
+        gap = Loops(m, "gap", [SOFTMAX_GAP], clear=idle, step=resting)
         pass_ends = wire(m, resting & gap.last, "pass_ends")
         running(m, resting, start=working & channels.last, stop=pass_ends)
 
@@ -100,10 +100,10 @@ class SoftmaxSequencer(_Sequencer):
         doing = wire(m, to_do & -to_do, "doing", len(to_do))
         pixel_ends = wire(m, pass_ends & (to_do == doing), "pixel_ends")
         m.d.sync += passed.eq(Mux(pixel_ends, 0, Mux(pass_ends, passed | doing, passed)))
-        pixels = Loops(m, "pixels", [softmax.rows], clear=start, step=pixel_ends)
+        pixels = Loops(m, "pixels", [softmax.rows], clear=idle, step=pixel_ends)
         self._run_until(m, pixel_ends & pixels.last)
 
-        new_pass = wire(m, start | pass_ends, "new_pass")
+        new_pass = wire(m, idle | pass_ends, "new_pass")
         place = Loops(m, "place", [g.cols, g.tiles_per_slot], clear=new_pass, step=working)
         plane = tally(
             m, "plane", column_bits(g), clear=new_pass, step=working & place.last, stride=softmax.plane_stride

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Signal
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In, Out
 
 from gridbeat.npu import isa
 from gridbeat.npu.hw.formats import COUNTER_BITS, COUNTS, dispatched_layout
+from gridbeat.npu.hw.loops import up_or_down
 from gridbeat.npu.hw.parts import drive, pack, ram, register, wire
 from gridbeat.npu.latency import QUEUE_DEPTH
 
@@ -33,9 +34,9 @@ class Queue(wiring.Component):
         drive(m, read, en=fetching)
         drive(m, self, head=read.data, room=count != self._depth)
         m.d.sync += [
-            write.addr.eq(write.addr + self.push),
-            read.addr.eq(read.addr + fetching),
-            count.eq(count + self.push - self.pop),
+            write.addr.eq(Mux(self.push, write.addr + 1, write.addr)),
+            read.addr.eq(Mux(fetching, read.addr + 1, read.addr)),
+            count.eq(up_or_down(count, self.push, self.pop)),
             self.has_head.eq(fetching | self.has_head & ~self.pop),
         ]
         return m

@@ -15,7 +15,10 @@ INSTRUCTION = dispatched_layout(isa.Engine.COMPUTE)
 
 
 def sequencer_ports(step: StructLayout) -> dict[str, Any]:
-    """A sequencer is `active` from the cycle after `start` to the one with `ending`, and gives a `step` in each."""
+    """A sequencer is `active` from the cycle after `start` to the one with `ending`, and gives a `step` in each.
+
+    `start` comes late in its cycle, so counters do not wait for it: they are cleared whenever it could come.
+    """
     return {"start": In(1), "current": In(INSTRUCTION), "active": Out(1), "ending": Out(1), "step": Out(step)}
 
 

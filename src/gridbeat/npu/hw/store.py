@@ -48,16 +48,16 @@ class StorePort(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         g, store, coming = self._geometry, view(isa.Store, self.current), view(isa.Store, self.head)
-        start = wire(m, self.start & self.share.on, "starting")
-        share = register(m, self.share.as_value(), "shared", when=start)
-        share = self.share.shape()(share)
         bank = wire(m, self.bank + WRITE_STAGE, "bank_ahead", len(self.bank))
-        walk = Walk(m, store_levels(g, self.current), start=start, first=share.target, bank=bank)
+        walk = Walk(
+            m, store_levels(g, self.current), start=self.start, on=self.share.on, first=self.share.target, bank=bank
+        )
+        share = store_share(g)(register(m, self.share.as_value(), "shared", when=walk.ready))
         word_ends, row_ends, tile_ends = (walk.step & ends for ends in walk.loops.ends[:3])
 
         entry_ends = Mux(store.spread, row_ends, word_ends)
-        entry = tally(m, "entry", accumulator_bits(g), clear=start, first=coming.accumulator, step=entry_ends)
-        tile = tally(m, "tile", TILE_BITS, clear=start, step=tile_ends)
+        entry = tally(m, "entry", accumulator_bits(g), clear=walk.ready, first=coming.accumulator, step=entry_ends)
+        tile = tally(m, "tile", TILE_BITS, clear=walk.ready, step=tile_ends)
         wanted = wire(m, walk.step & (tile < share.tiles) & (walk.loops.numbers[2] <= share.rows), "wanted")
         valid = history(m, wanted, WRITE_STAGE, "valid")
         drive(m, self, read=access(g, wanted, entry))

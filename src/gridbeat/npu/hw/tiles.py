@@ -33,12 +33,13 @@ class MultiplySequencer(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        g, multiply, start = self._geometry, view(isa.Multiply, self.current), self.start
+        g, multiply = self._geometry, view(isa.Multiply, self.current)
+        ready = wire(m, ~self.active | self.ending, "ready")
         padding, last, channels = Signal(), Signal(), Signal(range(g.slot_channels + 1))
         feeding = wire(m, self.active & ~padding, "feeding")
-        operands = Loops(m, "operands", [channels, multiply.taps, multiply.planes], clear=start, step=feeding)
-        tiles = Loops(m, "tiles", [multiply.tiles], clear=start, step=last)
-        fresh = start | last
+        operands = Loops(m, "operands", [channels, multiply.taps, multiply.planes], clear=~self.active, step=feeding)
+        tiles = Loops(m, "tiles", [multiply.tiles], clear=ready, step=last)
+        fresh = wire(m, ~self.active | last, "fresh")
         elapsed = Signal(range(g.rows), reset_less=True)
         long_enough = elapsed == g.rows - 1
         m.d.comb += [
@@ -50,7 +51,7 @@ class MultiplySequencer(wiring.Component):
             elapsed.eq(Mux(fresh, 0, elapsed + (self.active & ~long_enough))),
             padding.eq(~last & (padding | feeding & operands.last)),
         ]
-        running(m, self.active, start=start, stop=self.ending)
+        running(m, self.active, start=self.start, stop=self.ending)
 
         layout = self.step.shape()
         entry = tally(m, "entry", len(self.step.row.entry), clear=fresh, step=feeding & operands.ends[0])

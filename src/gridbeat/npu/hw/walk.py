@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal
+from amaranth import Const, Module, Mux, Signal
 from amaranth.lib import wiring
 
 from gridbeat.npu import isa
 from gridbeat.npu.geometry import Geometry
 from gridbeat.npu.hw.formats import bank_bits, is_kind, view
 from gridbeat.npu.hw.loops import Loops, running, tally
-from gridbeat.npu.hw.parts import drive, history, wire
+from gridbeat.npu.hw.parts import drive, history, register, wire
 from gridbeat.npu.hw.queues import engine_ports
 from gridbeat.npu.latency import FILL, STORE
 
@@ -38,16 +38,20 @@ def store_levels(geometry: Geometry, instruction: Any) -> list[Level]:
 
 
 class Walk:
-    """Visits the words of nested loops from `first` on. It takes a `step` when the word at `address` is in `bank`."""
+    """Visits the words of nested loops from `first` on. It takes a `step` when the word at `address` is in `bank`.
 
-    def __init__(self, m: Module, levels: list[Level], *, start: Any, first: Any, bank: Any) -> None:
-        self.active, self.step = Signal(name="active"), Signal(name="step")
-        self.loops = Loops(m, "walk", [count for count, _ in levels], clear=start, step=self.step)
+    It takes a `start` only if `on`. That comes late in its cycle, so registers load whenever it could: with `ready`.
+    """
+
+    def __init__(self, m: Module, levels: list[Level], *, start: Any, on: Any, first: Any, bank: Any) -> None:
+        self.active, self.step, self.ready = Signal(name="active"), Signal(name="step"), Signal(name="ready")
+        self.loops = Loops(m, "walk", [count for count, _ in levels], clear=self.ready, step=self.step)
         offset = self.loops.cursor("offset", len(first), [stride for _, stride in levels])
-        self.address = wire(m, first + offset, "address", len(first))
+        self.address = wire(m, register(m, first, "first", when=self.ready) + offset, "address", len(first))
         m.d.comb += self.step.eq(self.active & (self.address[: len(bank)] == bank))
         self.ending = wire(m, self.step & self.loops.last, "ending")
-        running(m, self.active, start=start, stop=self.ending)
+        m.d.comb += self.ready.eq(on & (~self.active | self.ending))
+        running(m, self.active, start=start & on, stop=self.ending)
 
 
 class PortTimer(wiring.Component):
@@ -61,8 +65,8 @@ class PortTimer(wiring.Component):
         m = Module()
         g, storing = self._geometry, self._engine is isa.Engine.STORE
         levels = store_levels(g, self.current) if storing else fill_levels(m, g, self.current)
-        bank = tally(m, "bank", bank_bits(g), clear=self.start, first=1, step=1)
-        walk = Walk(m, levels, start=self.start, first=Signal(bank_bits(g), name="first"), bank=bank)
+        bank = tally(m, "bank", bank_bits(g), clear=self.free, first=1, step=1)
+        walk = Walk(m, levels, start=self.start, on=1, first=Const(0, len(bank)), bank=bank)
         finishing = history(m, walk.ending, (STORE if storing else FILL) - 1, "ended")[-1]
-        drive(m, self, free=~walk.active | walk.ending, finishing=finishing)
+        drive(m, self, free=walk.ready, finishing=finishing)
         return m
