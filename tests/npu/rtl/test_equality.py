@@ -23,6 +23,8 @@ CHIPS = {
 CHIP_NAMES = [name if name == "tiny" else pytest.param(name, marks=slow) for name in CHIPS]
 NETWORKS_A_CHIP = 48
 MLPERF_TINY = ["kws_int8.tflite", "vww_int8.tflite", "resnet8_int8.tflite", "ad01_int8.tflite"]
+SMALL_MODELS = [*MLPERF_TINY, "eegnet.onnx", "mujoco_go1_policy.onnx"]
+LARGE_MODELS = ["mobilenet_v2_int8.tflite", "fastestdet.onnx"]
 
 
 def compiled(seed, name):
@@ -70,8 +72,11 @@ def test_the_rtl_backend_reports_what_the_simulator_reports():
 @pytest.mark.parametrize(
     ("model", "name"),
     [
-        *(pytest.param(model, "tiny", marks=() if model.startswith("kws") else slow) for model in MLPERF_TINY),
-        *(pytest.param(model, "edge", marks=slow) for model in [*MLPERF_TINY, "mobilenet_v2_int8.tflite"]),
+        *(
+            pytest.param(model, "tiny", marks=slow if model.startswith(("vww", "resnet")) else ())
+            for model in SMALL_MODELS
+        ),
+        *(pytest.param(model, "edge", marks=slow) for model in [*SMALL_MODELS, *LARGE_MODELS]),
     ],
 )
 def test_real_models_are_equal_in_data_and_cycles(data, model, name):
