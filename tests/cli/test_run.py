@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support.commands import command, printed, refusal, reported, topology
+from support.onnx_models import Net
 
 import gridbeat
 from gridbeat.demo import MOTION_DT, MOTION_MODEL, MOTION_SAMPLES, SHAPES_MODEL, SHAPES_SAMPLES
@@ -36,6 +37,24 @@ def test_a_folder_of_images_gives_what_their_array_gives(tmp_path):
     printed(*RUN[:3], tmp_path / "images", "--mean", 128, "--std", 64, "--output", tmp_path / "a.npz")
     printed(*RUN[:3], tmp_path / "x.npy", "--output", tmp_path / "b.npz")
     np.testing.assert_array_equal(*(np.load(tmp_path / name)["probabilities"] for name in ("a.npz", "b.npz")))
+
+
+def test_estimate_takes_open_sizes_from_samples(tmp_path):
+    net = Net(tmp_path)
+    path = net.save(net.conv(net.input(1, 3, 9, 7, declared=["n", 3, "h", "w"]), 3, 4))
+    np.save(tmp_path / "x.npy", net.random(1, 3, 9, 7))
+    estimated, ran = (reported(name, path, "--input", tmp_path / "x.npy") for name in ("estimate", "run"))
+    assert estimated["cycles"] == ran["cycles"] == reported("estimate", path, "--shape", "3,9,7")["cycles"]
+
+
+def test_an_output_far_from_the_float_one_gets_a_warning(tmp_path):
+    net = Net(tmp_path)
+    path = net.save(net.conv(net.input(1, 3, 9, 7), 3, 4))
+    np.save(tmp_path / "x.npy", net.random(2, 3, 9, 7))
+    np.save(tmp_path / "unscaled.npy", net.random(2, 3, 9, 7) * 1000)
+    run = ["run", path, "--input", tmp_path / "x.npy"]
+    assert reported(*run)["warnings"] == []
+    assert "far from the float model's" in reported(*run, "--calibration", tmp_path / "unscaled.npy")["warnings"][0]
 
 
 @pytest.mark.parametrize("backend", ["reference", "float"])

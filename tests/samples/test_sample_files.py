@@ -60,6 +60,11 @@ def test_unscaled_pixels_for_a_float_model_get_a_warning(folder):
     assert load_samples(folder, [NCHW], std=[255]).warnings == []
 
 
+def test_scaling_meant_for_pixels_up_to_one_is_refused_with_the_right_numbers(folder):
+    with pytest.raises(InputError, match=r"give --mean 123\.675,116\.28,103\.53 --std 58\.395,57\.12,57\.375"):
+        values(folder, mean=[0.485, 0.456, 0.406], std=[0.229, 0.224, 0.225])
+
+
 def test_a_quantised_model_gets_pixels_in_its_own_type(folder):
     np.testing.assert_array_equal(values(folder, Signature("image", (6, 8, 3), "uint8")), PIXELS)
     signed = Signature("image", (6, 8, 3), "int8")

@@ -58,20 +58,23 @@ def run(
     print_report(result.report, plain_console())
 
 
-def estimate(model: ModelFile, chip: ChipFlags, npu: NpuFlags, reports: ReportFlags) -> None:
-    """Cycles and energy of one NPU inference, from shapes alone."""
+def estimate(model: ModelFile, chip: ChipFlags, samples: SampleFlags, npu: NpuFlags, reports: ReportFlags) -> None:
+    """Cycles and energy of one NPU inference, from shapes alone.
+
+    Samples are not needed; they only settle sizes that the model leaves open.
+    """
     from gridbeat import api
+    from gridbeat.cli.job import prepare
     from gridbeat.cli.output import staged, write_result
     from gridbeat.render.terminal import plain_console, print_report
     from gridbeat.report import Result
 
     api.require_npu(model)
-    with staged(asdict(reports), _inputs(model, chip, SampleFlags())) as files:
-        config = chip.load()
-        program = api.compile_for_npu(model, config, **npu.options())
-        report = api.annotated(program.estimate(), config.notes)
-        write_result(files, Result({}, report), program.timeline)
-    print_report(report, plain_console())
+    with staged(asdict(reports), _inputs(model, chip, samples)) as files:
+        job = prepare(model, chip, samples, npu, SpikingFlags(), "shapes")
+        result = job.annotated(Result({}, job.program.estimate()))
+        write_result(files, result, job.program.timeline)
+    print_report(result.report, plain_console())
 
 
 def verify(

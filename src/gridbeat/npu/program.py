@@ -26,6 +26,7 @@ CALIBRATION_SAMPLES = 64
 """Taken from the first run's inputs, when no calibration samples are given."""
 ERROR_SAMPLES = 4
 """Of the calibration samples, for each layer's error against float."""
+POOR_SIMILARITY = 0.9
 
 Progress = Callable[[int, int], None]
 
@@ -233,6 +234,11 @@ class NpuProgram:
                 report.notes.append(
                     f"Output {name!r} has a cosine similarity of {similarity:.4f} with the float model's."
                 )
+                if similarity < POOR_SIMILARITY:
+                    report.warnings.append(
+                        f"Output {name!r} is far from the float model's. Calibrate on samples like the inputs, try "
+                        "the other --calibration-method, or see at which layer the float error jumps."
+                    )
         for layer in report.layers:
             layer.float_error = self._float_errors.get(layer.name)
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from gridbeat.errors import InputError
 from gridbeat.samples.arrays import open_arrays
-from gridbeat.samples.images import FORMATS, open_images
 from gridbeat.samples.matching import Signature, by_input_name, match_inputs, shaped
 from gridbeat.samples.stream import Array, Stream, chunks, converted
 
@@ -54,11 +53,14 @@ def load_samples(
     with blamed_on(path):
         if (mean or std) and len(signatures) > 1:
             raise InputError("--mean and --std need a model with one input; scale the arrays before saving them")
+        from gridbeat.samples.images import FORMATS, open_images  # Pillow would slow every `estimate`
+
         first, axis = signatures[0], None
         if path.is_dir() or path.suffix.lower() in FORMATS:
             if len(signatures) > 1:
                 raise InputError("images need a model with one input; give an .npz with an array for each input")
             pixels, axis, note = open_images(path, first)
+            _check_pixel_units(mean, std)
             samples = Samples({first.name: pixels}, notes=[note])
             if np.dtype(first.dtype) == np.int8 and not (mean or std):
                 mean = (128,)
@@ -76,6 +78,15 @@ def load_samples(
         ]
         samples.x = match_inputs(samples.x, signatures)
         return _finished(samples, path)
+
+
+def _check_pixel_units(mean: Sequence[float], std: Sequence[float]) -> None:
+    """PyTorch's recipes give these for pixels from 0 to 1."""
+    if std and all(0 < each < 1 for each in std) and all(abs(each) <= 1 for each in mean):
+        means, stds = (",".join(f"{each * 255:g}" for each in numbers) for numbers in (mean or (0,), std))
+        raise InputError(
+            f"pixels run from 0 to 255, and this --std is for pixels from 0 to 1; give --mean {means} --std {stds}"
+        )
 
 
 def load_spikes(path: Path, signatures: Sequence[Signature]) -> Samples:
