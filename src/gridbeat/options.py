@@ -70,4 +70,12 @@ def checked(options: Mapping[str, Any], allowed: Collection[str], subject: str) 
             raise InputError(f"--batch cannot be {value!r}; give a whole number above zero")
         if name == "dt" and (isinstance(value, str | bool) or not 0 < value < float("inf")):
             raise InputError(f"--dt cannot be {value!r}; give a time in seconds, above zero")
-    return given
+        if name == "shape" and not all(map(_is_shape, value.values() if isinstance(value, Mapping) else [value])):
+            raise InputError(f"--shape cannot be {value!r}; give sizes such as (3, 48, 192), or a dict of them")
+        if name == "layers" and not isinstance(value, Mapping):
+            raise InputError(f"layers cannot be {value!r}; give a dict such as {{'block3*': {{'depthwise': 'dense'}}}}")
+    return given | {"batch": int(given["batch"])} if "batch" in given else given  # it may be NumPy's
+
+
+def _is_shape(sizes: object) -> bool:
+    return isinstance(sizes, Collection) and all(hasattr(size, "__index__") for size in sizes)

@@ -57,6 +57,13 @@ def test_an_output_far_from_the_float_one_gets_a_warning(tmp_path):
     assert "far from the float model's" in reported(*run, "--calibration", tmp_path / "unscaled.npy")["warnings"][0]
 
 
+def test_an_infinite_output_is_compared_with_the_float_one_quietly(tmp_path):
+    net = Net(tmp_path)
+    path = net.save(net.Reciprocal(net.Mul(net.Relu(net.input(1, 64)), 2.0)))
+    np.save(tmp_path / "x.npy", net.random(2, 64))
+    assert "nan" not in " ".join(reported("run", path, "--input", tmp_path / "x.npy")["notes"])
+
+
 @pytest.mark.parametrize("backend", ["reference", "float"])
 @pytest.mark.parametrize("run", [RUN, SPIKE], ids=["npu", "spiking"])
 def test_backends_without_cycles_still_report(tmp_path, run, backend):

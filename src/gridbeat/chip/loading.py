@@ -20,6 +20,8 @@ PRESETS: dict[str, dict[str, object]] = {
 
 def load_chip(source: str | os.PathLike[str] | Chip = "edge", overrides: Mapping[str, object] | None = None) -> Chip:
     """A preset, a TOML file or another chip, with `overrides` such as `{"npu.rows": 32}`."""
+    if not isinstance(source, str | os.PathLike | Chip) or not isinstance(overrides or {}, Mapping):
+        raise ChipError('a chip is a preset or a file, with a dict of changes: load_chip("edge", {"npu.rows": 32})')
     if isinstance(source, Chip):
         values, place = flatten(source.model_dump()), "the chip"
     elif isinstance(source, str) and source in PRESETS:

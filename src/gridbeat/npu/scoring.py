@@ -34,7 +34,7 @@ def top_1(scores: Array) -> Array:
 
 
 def cosine_similarity(first: Array, second: Array) -> float:
-    """Pooled over the samples."""
+    """Pooled over the samples. Values that have no direction give 1 if they are equal, and else 0."""
     a, b = first.reshape(-1).astype(np.float64), second.reshape(-1).astype(np.float64)
     lengths = np.linalg.norm(a) * np.linalg.norm(b)
-    return float(a @ b / lengths) if lengths else float(np.array_equal(a, b))
+    return float(a @ b / lengths) if 0 < lengths < np.inf else float(np.array_equal(a, b, equal_nan=True))
