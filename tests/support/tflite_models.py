@@ -41,6 +41,7 @@ class Lite:
     def op(self, kind, inputs, outputs, **options):
         code, operator = schema.OperatorCodeT(), schema.OperatorT()
         code.builtinCode = getattr(schema.BuiltinOperator, kind)
+        code.version = 2 if kind == "BROADCAST_TO" else 1  # the oldest that LiteRT has
         code.deprecatedBuiltinCode = min(code.builtinCode, 127)
         operator.opcodeIndex, operator.inputs = len(self.model.operatorCodes), inputs
         operator.outputs = outputs if isinstance(outputs, list) else [outputs]

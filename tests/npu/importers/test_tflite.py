@@ -7,7 +7,7 @@ from support.runtimes import kinds_of, run_litert, run_reference
 
 from gridbeat.errors import ModelError
 from gridbeat.npu.importers import load_model
-from gridbeat.npu.importers.formats.tflite_operators import OPERATORS
+from gridbeat.npu.importers.formats.tflite_operators import OPERATORS, SHAPE_ARITHMETIC
 
 SHAPE = (1, 6, 7, 4)
 RELU6, SAME, VALID = 3, 0, 1
@@ -171,6 +171,7 @@ EXACT = [
         "SPACE_TO_DEPTH",
         lambda c: ([c.input((1, 4, 6, 3), 0.031, -9)], c.same(1, 2, 3, 12), {"SpaceToDepth": {"blockSize": 2}}),
     ),
+    ("BROADCAST_TO", lambda c: ([c.input((1, 1, 4), 0.031, -9), c.ints([1, 3, 4])], c.same(1, 3, 4), {})),
     ("TRANSPOSE_CONV", transposed(SAME, (12, 14))),
     ("TRANSPOSE_CONV", transposed(VALID, (14, 15))),
 ]
@@ -219,7 +220,8 @@ def test_operator_agrees_with_litert(lite, kind, make, dtype, steps):
 
 
 def test_every_operator_has_a_case():
-    in_other_tests = {"QUANTIZE", "DEQUANTIZE", "SHAPE", "CAST"}
+    in_other_tests = {"QUANTIZE", "DEQUANTIZE", "SHAPE", "CAST", "FILL", "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"}
+    in_other_tests |= set(SHAPE_ARITHMETIC)
     assert {case.values[0] for case in CASES} | in_other_tests == set(OPERATORS)
 
 
@@ -241,6 +243,35 @@ def test_a_reshape_computed_from_the_shape_with_an_open_batch(lite):
     batch = lite.op("STRIDED_SLICE", [shape, *bounds], lite.tensor([], "int32"), StridedSlice={"shrinkAxisMask": 1})
     target = lite.op("PACK", [batch, case.ints(168)], lite.tensor([2], "int32"), Pack={"valuesCount": 2})
     check(lite.save(lite.op("RESHAPE", [case.x, target], case.same(1, 168))), case.samples, 0)
+
+
+def test_shape_arithmetic_is_worked_out_when_the_file_is_read(lite):
+    case = Case(lite, "float32")
+
+    def sizes(kind, inputs, count, **options):
+        return lite.op(kind, inputs, lite.tensor([count], "int32"), **options)
+
+    shape = sizes("BROADCAST_ARGS", [sizes("SHAPE", [case.x], 4, Shape={"outType": 2}), case.ints([7, 1])], 4)
+    total = sizes("REDUCE_PROD", [shape, case.ints([0])], 1, Reducer={"keepDims": True})
+    parts = [
+        case.ints([1]),
+        sizes("FLOOR_DIV", [total, case.ints(8)], 1),
+        sizes("FLOOR_MOD", [total, case.ints(10)], 1),
+    ]
+    target = sizes("CONCATENATION", parts, 3, Concatenation={})
+    filled = lite.op("FILL", [target, lite.constant(np.array(1.5, np.float32))], case.out((1, 21, 8)))
+    rows = lite.op("RESHAPE", [case.x, target], case.out((1, 21, 8)))
+    check(lite.save(lite.op("ADD", [rows, filled], case.out((1, 21, 8)), Add={})), case.samples, 3)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
+def test_a_dilated_convolution_written_with_space_to_batch(lite, dtype):
+    case = Case(lite, dtype)
+    blocks = case.ints([2, 3])
+    spread = lite.op("SPACE_TO_BATCH_ND", [case.x, blocks, case.ints([[2, 2], [3, 5]])], case.same(6, 5, 5, 4))
+    sums = lite.op("CONV_2D", [spread, *case.filters((5, 3, 3, 4))], case.out((6, 3, 3, 5)), Conv2D=window(VALID, 1))
+    result = lite.op("BATCH_TO_SPACE_ND", [sums, blocks, case.ints([[0, 0], [0, 2]])], case.out((1, 6, 7, 5)))
+    check(lite.save(result), case.samples, 4 if dtype == "float32" else 0)
 
 
 @pytest.mark.parametrize("stored", ["float16", "int8"])

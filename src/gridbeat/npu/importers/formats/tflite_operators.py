@@ -262,6 +262,36 @@ def _resize(call: Call) -> None:
     call.keep(result)
 
 
+@_translates("SPACE_TO_BATCH_ND")
+def _space_to_batch(call: Call) -> None:
+    """With the reverse after it, this is how the converter writes a dilated convolution when the batch is open."""
+    blocks, count = call.numbers(1), len(call.numbers(1))
+    widths = np.pad(call.numbers(2), [(1, len(call.shape()) - 1 - count), (0, 0)])
+    batch, *sizes = call.shape() + widths.sum(axis=1)
+    coarse, rest = sizes[:count] // blocks, sizes[count:]
+    padded = call.emit("Pad", call.real(), call.integers(widths.T.ravel()))
+    split = _reshaped(call, padded, [batch, *np.ravel([coarse, blocks], "F"), -1])
+    order = [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2)]
+    call.store(_reshaped(call, call.emit("Transpose", split, perm=order), [-1, *coarse, *rest]))
+
+
+@_translates("BATCH_TO_SPACE_ND")
+def _batch_to_space(call: Call) -> None:
+    blocks, crops, count = call.numbers(1), call.numbers(2), len(call.numbers(1))
+    coarse, rest = call.shape()[1 : count + 1], call.shape()[count + 1 :]
+    split = _reshaped(call, call.stored(0).name, [*blocks, call.shape()[0] // blocks.prod(), *coarse, -1])
+    order = [count, *(axis for at in range(count) for axis in (count + 1 + at, at)), 2 * count + 1]
+    whole = _reshaped(call, call.emit("Transpose", split, perm=order), [-1, *(blocks * coarse), *rest])
+    bounds = crops[:, 0], blocks * coarse - crops[:, 1], range(1, count + 1)
+    call.keep(call.emit("Slice", whole, *map(call.integers, bounds)))
+
+
+@_translates("BROADCAST_TO", "FILL")
+def _broadcast(call: Call) -> None:
+    value, shape = (1, 0) if call.kind == "FILL" else (0, 1)
+    call.keep(call.emit("Expand", call.stored(value).name, call.integers(call.numbers(shape))))
+
+
 def _blocks(op: str, call: Call) -> None:
     call.keep(_pixels(call, call.emit(op, _planes(call, call.stored(0).name), blocksize=call.options.BlockSize())))
 
@@ -284,3 +314,18 @@ _FAMILIES: dict[Callable[[str, Call], None], dict[str, str]] = {
     },
 }
 OPERATORS |= {kind: partial(family, op) for family, ops in _FAMILIES.items() for kind, op in ops.items()}
+
+
+SHAPE_ARITHMETIC: dict[str, Callable[..., object]] = {
+    "REDUCE_PROD": lambda call, x, axes: np.prod(x, tuple(axes.flat), keepdims=bool(call.options.KeepDims())),
+    "BROADCAST_ARGS": lambda call, *shapes: np.broadcast_shapes(*map(tuple, shapes)),
+    "FLOOR_DIV": lambda call, a, b: a // b,
+    "FLOOR_MOD": lambda call, a, b: a % b,
+}
+"""The converter leaves these in a model whose batch is open. They are worked out when the file is read."""
+
+
+@_translates(*SHAPE_ARITHMETIC)
+def _shape_arithmetic(call: Call) -> None:
+    result = SHAPE_ARITHMETIC[call.kind](call, *map(call.numbers, range(len(call.inputs))))
+    call.builder.constant(result, call.outputs[0].dtype, call.name)
