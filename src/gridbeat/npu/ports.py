@@ -16,8 +16,18 @@ class TflitePort(Port):
     """Rounds a real value's halves away from zero, where ONNX rounds them to even."""
 
 
+@dataclass(frozen=True, eq=False)
+class FeaturePort(Port):
+    """Gives each feature of a real input its own scale and offset: the tensor stands for value * gain + bias."""
+
+    gain: Array
+    bias: Array
+
+
 def to_tensor(port: Port, value: Array) -> Array:
     """A value in the model's own type and layout as the port's int8 tensor."""
+    if isinstance(port, FeaturePort):
+        value = value.reshape(port.shape) * port.gain + port.bias
     if port.dtype == "int8":
         codes = value
     elif port.dtype == "uint8":

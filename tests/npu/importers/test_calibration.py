@@ -100,3 +100,10 @@ def test_the_bias_takes_back_the_shift_from_rounding_the_weights(net):
     weights[0, 0] = 1
     x = [net.rng.uniform(0, 1, (4, 200, 8, 8)).astype(np.float32)]
     net.check(net.Conv(net.input(1, 200, 8, 8), weights), x=x, steps=10)
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 5)])
+def test_features_that_the_model_standardises_each_get_their_own_scale(net, shape):
+    mean, spread = (np.float32(v).reshape(4, *[1] * len(shape[1:])) for v in ([5e4, 40, 0, 2000], [1e4, 10, 0.1, 1]))
+    standard = net.Div(net.Sub(net.input(1, *shape), mean), spread)
+    net.check(net.MatMul(standard, net.random(shape[-1], 3)), x=[net.random(16, *shape) * spread + mean])

@@ -85,3 +85,9 @@ def test_an_output_whose_size_depends_on_the_data_is_filled_with_zeros(net):
     np.testing.assert_allclose(run_reference(path, samples)[0][0], [[-1, 0, 0], [-2.55, -1, -2], [0, 0, 0]], atol=1e-5)
     with pytest.raises(InputError, match="depends on the data; leave out --batch"):
         load_model(path, batch=2)
+
+
+@pytest.mark.parametrize("op", ["Softmax", "Sigmoid"])
+def test_a_probability_whose_logarithm_is_taken_stays_finite(net, op):
+    logits = net.MatMul(net.input(1, 16), net.random(16, 10))
+    net.check(net.Log(getattr(net, op)(logits)), strict=False, steps=4)

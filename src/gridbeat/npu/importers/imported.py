@@ -159,7 +159,8 @@ class ImportedModel(Model):
             for layer, (name, view) in lowering.probes.items():
                 real = lowering.real_values(name, view, stored[view.tensor.name])
                 truth = expected[name].astype(np.float64).reshape(real.shape)
-                squares[layer] += np.square(real - truth).sum(), np.square(truth).sum()
+                kept = self._scales.masks.unmasked(name, truth)
+                squares[layer] += np.square(real[kept] - truth[kept]).sum(), np.square(truth[kept]).sum()
         return {layer: math.sqrt(error / size) for layer, (error, size) in squares.items() if size}
 
     @cached_property
@@ -199,11 +200,12 @@ class ImportedModel(Model):
             for values in self._float_values(list(dict.fromkeys([*measured, *watched])), samples, runs):
                 for name, channels in watched.items():
                     channels.add(values[name].reshape(self._plan.network.values[name].shape))
-                yield {name: values[name] for name in measured}
+                yield {name: self._scales.masks.for_calibration(name, values[name]) for name in measured}
 
         ranges = calibrating.measure(observed(), runs, self._options.calibration_method)
         plan, shares = refinement.refined(self._plan, self._scales, ranges, watched)
-        return Lowering(plan, self._scales, ranges, with_weights=True, shares=shares)
+        plan, ranges, features = refinement.with_scales_for_features(plan, self._scales, ranges)
+        return Lowering(plan, self._scales, ranges, with_weights=True, shares=shares, features=features)
 
     def _float_values(self, names: list[str], samples: Samples, runs: int) -> Iterator[Samples]:
         network, graph = self._plan.network, self._whole_on_host

@@ -8,7 +8,10 @@ from gridbeat.npu.graph import Array
 from gridbeat.npu.importers.network import Constant
 from gridbeat.npu.importers.quantisation import quantise_filters
 from gridbeat.npu.importers.scales import Ranges, Scales
-from gridbeat.npu.importers.steps import Convolve, Plan, Rearrange, Step, readers_of
+from gridbeat.npu.importers.steps import Convolve, Plan, Rearrange, Scale, Step, readers_of
+
+Features = dict[str, tuple[Array, Array]]
+"""For some inputs, the gain and the bias that their conversion to int8 includes."""
 
 ENOUGH_VALUES = 256
 """A channel seen fewer times than this says too little about its range and mean."""
@@ -56,6 +59,22 @@ def refined(plan: Plan, scales: Scales, ranges: Ranges, seen: dict[str, Channels
                 step = replace(step, gain=step.gain / share, bias=step.bias / share)
         steps.append(step)
     return replace(plan, steps=steps), shares
+
+
+def with_scales_for_features(plan: Plan, scales: Scales, ranges: Ranges) -> tuple[Plan, Ranges, Features]:
+    """A model that starts by standardising its input has features of unlike sizes, which one scale cannot hold.
+
+    So each is quantised by its own mean and spread, and the step that follows has a gain of 1 left to apply.
+    """
+    readers, steps, ranges = readers_of(plan.steps), list(plan.steps), dict(ranges)
+    features: Features = {}
+    for name in set(plan.network.inputs) & set(scales.to_measure):
+        step = plan.only_reader(name, readers)
+        if isinstance(step, Scale) and step.axis is not None and (result := scales.of(step.output, ranges)):
+            along = -1, *[1] * (len(plan.shapes[name]) - 1 - step.axis)
+            features[name], ranges[name] = (step.gain.reshape(along), step.bias.reshape(along)), result.range
+            steps[steps.index(step)] = replace(step, gain=np.ones_like(step.gain), bias=np.zeros_like(step.bias))
+    return replace(plan, steps=steps), ranges, features
 
 
 def _shares(channels: Channels, low: float, high: float) -> Array:

@@ -3,6 +3,7 @@
 import math
 
 from gridbeat.npu.importers.network import BYTE_TYPES
+from gridbeat.npu.importers.passes.masks import Masks
 from gridbeat.npu.importers.quantisation import Quantisation
 from gridbeat.npu.importers.steps import (
     Arithmetic,
@@ -60,6 +61,7 @@ class Scales:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._readers = readers_of(plan.steps)
+        self.masks = Masks(plan)
         made = {step.output: step for step in plan.steps if isinstance(step, Arithmetic | Concat | Pad)}
         on_host = [*plan.network.inputs, *(n for step in plan.steps if isinstance(step, Host) for n in step.outputs)]
         entering = [name for name in on_host if any(not isinstance(step, Host) for step in self._readers[name])]
@@ -83,6 +85,12 @@ class Scales:
                 (isinstance(reader, Rearrange) and reader.keeps_all) or (through_concat and type(reader) is Concat)
             ):
                 break
+            name = reader.output
+        return name
+
+    def unmoved_form(self, name: str) -> str:
+        """As `final_form`, but only as far as the shape stays the same."""
+        while (reader := self._plan.only_reader(name, self._readers)) and self._plan.changes_nothing(reader):
             name = reader.output
         return name
 

@@ -36,15 +36,19 @@ class Context:
     def constant(self, name: str) -> Constant | None:
         return self.plan.network.values[name].constant
 
-    def codes(self, name: str) -> tuple[Array, Quantisation]:
+    def codes(self, name: str, floor: float = -np.inf) -> tuple[Array, Quantisation]:
         value = self.plan.network.values[name]
         assert value.constant is not None
         if not self.with_weights:
             return np.broadcast_to(np.int8(0), value.shape), PLACEHOLDER
+        if floor > -np.inf and value.constant.values().min() < floor:
+            return quantise_tensor(Constant(np.maximum(value.constant.values(), floor)), value.dtype)
         return quantise_tensor(value.constant, value.dtype)
 
     def quantisation(self, step: Step) -> Quantisation:
         """Of the step's result."""
+        if found := self.scales.of(step.output, self.ranges):
+            return found
         inputs = [self.views[name].quantisation if name in self.views else self.codes(name)[1] for name in step.inputs]
         return self.scales.of_result(step, inputs, self.ranges)
 

@@ -102,10 +102,16 @@ FUNCTIONS: dict[str, Callable[[Tensor, float, float], Terms]] = {
 }
 
 
-def _on_one_scale(operands: list[Tensor], merge: Merge, sign: int = 1) -> Terms:
+def _on_one_scale(operands: list[Tensor], merge: Merge, sign: int = 1, widest: float = math.inf) -> Terms:
     """As TFLite's ADD: half the widest scale, with `TERM_SHIFT` more bits."""
-    unit = sign * 2 * max(x.scale for x in operands) / 2**TERM_SHIFT
-    return [term(x, x.scale / unit, merge) for x in operands], unit
+    scales = [min(x.scale, widest) for x in operands]
+    unit = sign * 2 * max(scales) / 2**TERM_SHIFT
+    return [term(x, scale / unit, merge) for x, scale in zip(operands, scales, strict=True)], unit
+
+
+def masked_sum(operands: list[Tensor], depth: float) -> Terms:
+    """A step of a mask counts for no more than the `depth` that saturates the sum, or it would drown the scores."""
+    return _on_one_scale(operands, Merge.ADD, widest=depth)
 
 
 def _multiply(operands: list[Tensor]) -> Terms:

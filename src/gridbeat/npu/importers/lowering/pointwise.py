@@ -86,7 +86,18 @@ def function(context: Context, step: Function) -> View:
     return _emit(context, step, "activation", places, functions.FUNCTIONS[step.name](x, step.alpha, step.beta))
 
 
+def _add_mask(context: Context, step: Combine, result: Quantisation) -> View:
+    """The mask is made little deeper than takes the best score to the result's lowest code."""
+    finest = min((context.views[n].quantisation for n in step.inputs if n in context.views), key=lambda q: q.scale)
+    depth = finest.range[1] + result.range[1] - result.range[0]
+    operands = [context.views.get(name) or context.codes(name, floor=-depth) for name in step.inputs]
+    tensors, places = _aligned(context, context.shape(step.output), operands)
+    return _emit(context, step, "elementwise", places, functions.masked_sum(tensors, depth))
+
+
 def combine(context: Context, step: Combine) -> View:
+    if step.output in context.scales.masks.additions and (result := context.scales.of(step.output, context.ranges)):
+        return _add_mask(context, step, result)
     operands = [context.views.get(name) or context.codes(name) for name in step.inputs]
     tensors, places = _aligned(context, context.shape(step.output), operands)
     kind: LayerKind = "activation" if step.how == "prelu" else "elementwise"

@@ -15,8 +15,9 @@ from gridbeat.npu.importers.lowering.host import host_macs, host_runner
 from gridbeat.npu.importers.lowering.views import Layout, View, rows
 from gridbeat.npu.importers.passes.partition import stages_of
 from gridbeat.npu.importers.quantisation import Quantisation
+from gridbeat.npu.importers.refinement import Features
 from gridbeat.npu.importers.scales import Ranges, Scales
-from gridbeat.npu.ports import TflitePort
+from gridbeat.npu.ports import FeaturePort, TflitePort
 
 
 def _rearrange(context: Context, step: steps.Rearrange) -> View:
@@ -64,6 +65,7 @@ class Lowering:
     with_weights: bool
     shares: dict[str, Array] = field(default_factory=dict)
     """As `refinement.refined` gives them."""
+    features: Features = field(default_factory=dict)
     probes: dict[str, tuple[str, View]] = field(default_factory=dict)
     """For each layer, a value of the float model that it computes, and where that is stored."""
 
@@ -111,8 +113,10 @@ class Lowering:
         outputs = [self._leave(context, name, {port.tensor.name for port in inputs}) for name in results]
         for layer, value in context.layer_values.items():
             final = self.scales.final_form(value)
-            final = final if final in context.views else value
-            self.probes[layer] = final, context.views[final]
+            if final in context.views:
+                self.probes[layer] = final, context.views[final]
+            else:  # what was folded into the layer waits for a later segment
+                self.probes[layer] = self.scales.unmoved_form(value), context.views[value]
         return ChipSegment(tuple(inputs), tuple(outputs), tuple(emitter.layers), emitter.constants)
 
     def _enter(self, context: Context, name: str) -> View:
@@ -138,8 +142,10 @@ class Lowering:
     def _port(self, name: str, view: View) -> Port:
         transposition = view.transposition()
         assert transposition is not None
-        kind = TflitePort if self.plan.network.tflite else Port
-        return kind(name, view.shape, self.plan.network.values[name].dtype, view.tensor, *transposition)
+        fields = name, view.shape, self.plan.network.values[name].dtype, view.tensor, *transposition
+        if name in self.features:
+            return FeaturePort(*fields, *self.features[name])
+        return TflitePort(*fields) if self.plan.network.tflite else Port(*fields)
 
 
 def _natural(view: View) -> tuple[int, int, int, int]:

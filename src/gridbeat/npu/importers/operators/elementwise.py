@@ -69,6 +69,8 @@ def _combination(site: Site) -> Step:
 def _division(site: Site) -> Step:
     if scale := _scale(site):
         return scale
+    if not site.constant(1):
+        raise Unsupported("the divisor is not a constant")
     divisor = site.reals(1)
     if not divisor.all():
         raise Unsupported("it divides by zero")

@@ -12,6 +12,7 @@ from gridbeat.npu.importers.steps import (
     Plan,
     Quantise,
     Rearrange,
+    Scale,
     Step,
     multiplies,
     readers_of,
@@ -58,6 +59,41 @@ def _has_table(plan: Plan, step: Step) -> bool:
     return isinstance(step, Combine) and any(
         v.constant and math.prod(v.shape) > max(v.shape, default=1) for v in values
     )
+
+
+def normalise_on_host(plan: Plan) -> None:
+    """A layer or RMS normalisation that is spelt out goes to the host whole, as the single operator does.
+
+    Its division is there anyway, and 8 bits hold neither its squares nor its outliers before their gains.
+    """
+    readers, writers = readers_of(plan.steps), {step.output: step for step in plan.steps}
+
+    def written_by(name: str, *ops: str) -> list[Step]:
+        return [writers[name]] if name in writers and writers[name].node.op in ops else []
+
+    moved: list[Step] = []
+    for step in plan.steps:
+        if step.node.op != "Div" or not (parts := written_by(step.node.inputs[1], "Sqrt")):
+            continue
+        for ops in ("Add",), ("ReduceMean",), ("Pow", "Mul"), ("Sub",):
+            parts += written_by(parts[-1].inputs[0], *ops)
+        if not any(part.node.op == "ReduceMean" for part in parts):
+            continue
+        if parts[-1].node.op == "Sub":
+            parts += written_by(parts[-1].node.inputs[1], "ReduceMean")
+        name = step.output
+        while isinstance(reader := plan.only_reader(name, readers), Scale) and not reader.only_clamps:
+            parts.append(reader)
+            name = reader.output
+        moved += parts
+    _move_to_host(plan, {step.output for step in moved}, "it is part of a normalisation, which needs more than 8 bits")
+
+
+def take_logarithms_on_host(plan: Plan) -> None:
+    """In 8 bits a small probability is zero, whose logarithm is infinite."""
+    logged = {step.inputs[0] for step in plan.steps if step.node.op == "Log"}
+    names = {step.output for step in plan.steps if step.output in logged and step.node.op in ("Softmax", "Sigmoid")}
+    _move_to_host(plan, names, "its logarithm is taken, which needs more than 8 bits")
 
 
 def _relabels(step: Step) -> bool:
