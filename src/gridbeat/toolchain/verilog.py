@@ -18,6 +18,12 @@ WAKE_UP = re.compile(r"^  reg (\\\$auto\$verilog_backend\S+ ) = 0;$", re.M)
 
 
 def convert(component: Any, top: str) -> str:
+    """A component may have `definitions`: the components, by module name, of which it has instances."""
+    modules = {top: component, **getattr(component, "definitions", {})}
+    return "".join(_convert_module(definition, name) for name, definition in modules.items())
+
+
+def _convert_module(component: Any, top: str) -> str:
     fragment = Fragment.get(component, None)
     _drop_zero_contents(fragment)
     ports = {

@@ -17,7 +17,7 @@ from gridbeat.npu.hw.edges import Column, Row, column_read_layout
 from gridbeat.npu.hw.fill import FillPort
 from gridbeat.npu.hw.formats import COORDINATE, bank_bits, buffer_bits, dispatched_layout
 from gridbeat.npu.hw.parts import drive, history, pack, register, wire
-from gridbeat.npu.hw.shares import Shares
+from gridbeat.npu.hw.shares import NUMBER_BITS, Shares
 from gridbeat.npu.hw.store import StorePort
 from gridbeat.npu.hw.tiles import Drain
 from gridbeat.npu.hw.vector import VectorUnit
@@ -31,9 +31,9 @@ class Processor(wiring.Component):
     `starts` has a bit for each engine. `bank` is the one that its place in the buffer's rotation has now.
     """
 
-    def __init__(self, geometry: Geometry, index: int) -> None:
+    def __init__(self, geometry: Geometry) -> None:
         self._geometry = g = geometry
-        self._shares, self._fill, self._store = Shares(g, index), FillPort(g), StorePort(g)
+        self._shares, self._fill, self._store = Shares(g), FillPort(g), StorePort(g)
         self._rows, self._columns = [Row(g, row) for row in range(g.rows)], [Column(g) for _ in range(g.cols)]
         self._accumulators = [Accumulators(g) for _ in range(g.cols)]
         self._drain, self._vector = Drain(g), VectorUnit(g)
@@ -45,7 +45,7 @@ class Processor(wiring.Component):
         }
         super().__init__(
             {
-                **{"clear": In(1), "bus": In(DISPATCH_BUS), "starts": In(len(isa.Engine))},
+                **{"number": In(NUMBER_BITS), "clear": In(1), "bus": In(DISPATCH_BUS), "starts": In(len(isa.Engine))},
                 **instructions,
                 **columnwise_ports(g, In),
                 **{"bank": In(bank_bits(g)), "read": Out(read_layout(g)), "word": In(g.word_bytes * 8)},
@@ -61,7 +61,7 @@ class Processor(wiring.Component):
             for index, unit in enumerate(units):
                 m.submodules[f"{name}{index}"] = unit
         m.submodules.array = self.array
-        drive(m, self._shares, clear=self.clear, bus=self.bus, starts=self.starts)
+        drive(m, self._shares, number=self.number, clear=self.clear, bus=self.bus, starts=self.starts)
         self._connect_ports(m)
 
         share, starting = self._shares.compute, self.starts[isa.Engine.COMPUTE]

@@ -16,6 +16,7 @@ from gridbeat.npu.hw.queues import Queue
 from gridbeat.npu.latency import QUEUE_DEPTH
 
 COMPUTE_SHARE = StructLayout({"on": 1, "y": COORDINATE})
+NUMBER_BITS = field_bits(isa.Assign, "processor")
 ROW_BITS = field_bits(isa.Store, "rows")
 TILE_BITS = field_bits(isa.Store, "planes") + field_bits(isa.Store, "groups")
 
@@ -39,9 +40,9 @@ class Shares(wiring.Component):
     `on` is clear for an instruction that finds the processor gated. `clear` gates it until it is assigned a share.
     """
 
-    def __init__(self, geometry: Geometry, index: int) -> None:
-        self._geometry, self._index = geometry, index
-        inputs = {"clear": In(1), "bus": In(DISPATCH_BUS), "starts": In(len(isa.Engine))}
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = geometry
+        inputs = {"number": In(NUMBER_BITS), "clear": In(1), "bus": In(DISPATCH_BUS), "starts": In(len(isa.Engine))}
         heads = {"fill": fill_share(geometry), "compute": COMPUTE_SHARE, "store": store_share(geometry)}
         super().__init__({**inputs, **{name: Out(layout) for name, layout in heads.items()}})
 
@@ -49,7 +50,7 @@ class Shares(wiring.Component):
         m = Module()
         instruction, address = self.bus.instruction, buffer_bits(self._geometry)
         assign = view(isa.Assign, instruction)
-        assigning = wire(m, self.bus.assign & (assign.processor == self._index), "assigning")
+        assigning = wire(m, self.bus.assign & (assign.processor == self.number), "assigning")
 
         def kept(name: str, shape: Any = None) -> Any:
             return register(m, getattr(assign, name), name, shape, when=assigning)

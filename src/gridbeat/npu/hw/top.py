@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Signal
+from amaranth import Cat, ClockSignal, Instance, Module, ResetSignal, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -27,10 +27,14 @@ class Npu(wiring.Component):
 
     The trace shows the events of cycle `trace_cycle`. A store's writes show after the last store's finish, and no
     later than its own.
+
+    Amaranth writes every submodule out anew. With a `processor_module`, the processors are instances of one Verilog
+    module of that name, which `definitions` has. Amaranth's own simulator cannot run those.
     """
 
-    def __init__(self, geometry: Geometry) -> None:
+    def __init__(self, geometry: Geometry, processor_module: str | None = None) -> None:
         self._geometry = g = geometry
+        self.definitions = {processor_module: Processor(g)} if processor_module else {}
         engines, written = len(isa.Engine), g.processors * g.word_bytes
         trace = {"cycle": CYCLE_BITS, "dispatch": 1, "instruction": INDEX_BITS, "mark": 1}
         trace |= {"start": engines, "finish": engines}
@@ -65,10 +69,9 @@ class Npu(wiring.Component):
         drive(m, buffer, beat=dma.beat)
         drive(m, self, done=host.done)
 
-        processors = [Processor(g, index) for index in range(g.processors)]
+        processors = [self._processor(m, f"processor{index}") for index in range(g.processors)]
         for index, processor in enumerate(processors):
-            m.submodules[f"processor{index}"] = processor
-            drive(m, processor, clear=host.start, bus=control.bus, starts=starts)
+            drive(m, processor, number=index, clear=host.start, bus=control.bus, starts=starts)
             drive(m, processor, bank=buffer.turn + place_of(g, index), word=buffer.words[index])
             drive(m, processor, **{name: getattr(compute, name) for name in columnwise_ports(g, In)})
             for name, kind in PORT_ENGINES.items():
@@ -88,12 +91,25 @@ class Npu(wiring.Component):
         self._trace_writes(m, processors)
         return m
 
+    def _processor(self, m: Module, name: str) -> Any:
+        if not self.definitions:
+            m.submodules[name] = processor = Processor(self._geometry)
+            return processor
+        ((module, definition),) = self.definitions.items()
+        ports = definition.signature.create(path=(name,))
+        connections = [
+            ("i" if member.flow is In else "o", port, getattr(ports, port))
+            for port, member in definition.signature.members.items()
+        ]
+        m.submodules[name] = Instance(module, *connections, i_clk=ClockSignal(), i_rst=ResetSignal())
+        return ports
+
     def _expose(self, m: Module, prefix: str, block: Any, ports: dict[str, Any]) -> None:
         for name, member in ports.items():
             outer, inner = getattr(self, prefix + name), getattr(block, name)
             m.d.comb += inner.eq(outer) if member.flow is In else outer.eq(inner)
 
-    def _trace_writes(self, m: Module, processors: list[Processor]) -> None:
+    def _trace_writes(self, m: Module, processors: list[Any]) -> None:
         """One cycle to reach the bank, and one like the rest of the trace."""
         for index, processor in enumerate(processors):
             write = delayed(m, processor.write, 2, f"traced_write{index}")

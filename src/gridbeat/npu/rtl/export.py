@@ -21,7 +21,7 @@ def design_of(geometry: Geometry) -> Design:
     def build() -> Any:
         from gridbeat.npu.hw.top import Npu
 
-        return Npu(geometry)
+        return Npu(geometry, f"{TOP}_processor")
 
     return Design(TOP, build, geometry, SOURCES)
 
