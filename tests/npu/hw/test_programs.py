@@ -99,7 +99,7 @@ def test_a_processor_is_gated_between_tiles_that_follow_closely(g):
     gather = {"rows": g.rows, "span": g.rows, "x_limit": 1000, "width": 1000, "height": 1}
     body = [share(index, source_0=index, target=index * g.rows * g.slot_words) for index in range(g.processors)]
     body += [transfer(isa.Load, g, 0, 100), isa.Fill(length=16, step=1, waits=ALL), isa.Gather(**gather)]
-    body += [isa.Multiply(**shape, tiles=40, waits=ALL), isa.Multiply(**shape, keep=Operand(1), row_zero=5)]
+    body += [isa.Multiply(**shape, tiles=20, waits=ALL), isa.Multiply(**shape, keep=Operand(1), row_zero=5)]
     for index, rows in enumerate((0, 99, 0)):
         body += [share(last, rows=rows), isa.Multiply(**shape, keep=Operand(1), column=Operand(index), column_zero=-7)]
     body += [share(last, target=last * g.rows * g.slot_words)]
