@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gridbeat.errors import InputError
-from gridbeat.spiking.importer.values import interchangeable, squeezed
+from gridbeat.spiking.importer.values import as_array, interchangeable, squeezed
 from gridbeat.spiking.network import Array, Group, Network, run_starts
 
 MAX_COUNT = 65535
@@ -96,9 +96,11 @@ def _match(x: Any, network: Network) -> list[tuple[str, Group, Any]]:
 
 def _as_samples(name: str, values: Any, group: Group) -> Any:
     try:
-        values = values if hasattr(values, "read") else np.asarray(values)
+        values = values if hasattr(values, "read") else as_array(values)
     except ValueError:
         raise InputError(f"array '{name}' is ragged; pad its samples to one number of steps") from None
+    except (TypeError, RuntimeError) as error:
+        raise InputError(f"array '{name}' cannot be read ({error}); give a NumPy array") from None
     shape = tuple(values.shape)
     if values.dtype.kind not in "biuf":
         raise InputError(f"array '{name}' holds {values.dtype} values; give spike counts as numbers")

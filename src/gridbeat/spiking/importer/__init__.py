@@ -7,9 +7,9 @@ import nir
 
 from gridbeat.errors import InputError, ModelError
 from gridbeat.spiking.importer.folding import fold
-from gridbeat.spiking.importer.neurons import choose_dt
 from gridbeat.spiking.importer.reading import read_graph
 from gridbeat.spiking.importer.structure import Structure
+from gridbeat.spiking.importer.time_step import choose_dt
 from gridbeat.spiking.network import Network
 
 

@@ -1,5 +1,6 @@
 """Folding the linear nodes between neurons into sparse synapses."""
 
+import contextlib
 import graphlib
 import math
 from dataclasses import dataclass, field, fields, replace
@@ -9,7 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from gridbeat.errors import ModelError
-from gridbeat.spiking.importer.neurons import discretise, summing
+from gridbeat.spiking.importer.batch_axes import without_batch_axes
+from gridbeat.spiking.importer.neurons import discretise, gain_warnings, summing
 from gridbeat.spiking.importer.operators import Operator, operator_of
 from gridbeat.spiking.importer.structure import SPIKING, Structure, kind_of
 from gridbeat.spiking.importer.values import (
@@ -42,16 +44,17 @@ class Value:
 class Folder:
     """Works out each node's shape, then its value in terms of spikes."""
 
-    def __init__(self, structure: Structure, dt: float) -> None:
+    def __init__(self, structure: Structure, input_shapes: dict[str, Shape], dt: float) -> None:
         self.structure = structure
         self.dt = dt
         self.warnings: list[str] = []
-        self.shapes: dict[str, Shape] = {}
+        self.shapes = dict(input_shapes)
         self.operators: dict[str, Operator] = {}
         self._incoming: dict[str, Shape] = {}
         self._values: dict[str, Value] = {}
         for name in structure.order:
-            self._settle_shape(name)
+            if name not in input_shapes:
+                self._settle_shape(name)
         linear = {name: structure.feeders[name] for name in self.operators}
         try:
             order = list(graphlib.TopologicalSorter(linear).static_order())
@@ -65,9 +68,7 @@ class Folder:
         structure, node = self.structure, self.structure.nodes[name]
         known = [self.shapes[start] for start in structure.feeders[name] if (start, name) not in structure.late_edges]
         incoming = max(known, key=lambda shape: len(squeezed(shape)), default=None)
-        if name in structure.inputs:
-            self.shapes[name] = checked_shape(name, node.input_type["input"])
-        elif structure.holds_state(name):
+        if structure.holds_state(name):
             self.shapes[name] = checked_shape(name, elementwise_shape(name, np.shape(node.r), incoming))
         elif incoming is None:
             raise ModelError(f"no input or neuron leads to node '{name}'; connect or remove it")
@@ -148,7 +149,27 @@ class Folder:
 
 
 def fold(structure: Structure, name: str, dt: float, *, subtract: bool) -> Network:
-    folder = Folder(structure, dt)
+    """The network, without its Inputs' batch axes unless a later node needs them."""
+    declared = {node: checked_shape(node, structure.nodes[node].input_type["input"]) for node in structure.inputs}
+    trimmed = {node: without_batch_axes(structure, node, shape) for node, shape in declared.items()}
+    try:
+        network = _network(Folder(structure, trimmed, dt), name, subtract)
+    except ModelError:
+        if trimmed != declared:
+            with contextlib.suppress(ModelError):
+                return _network(Folder(structure, declared, dt), name, subtract)
+        raise
+    warnings = [
+        f"Input '{node}' has shape {declared[node]}, but its layers take {shape}. The axes before that are taken "
+        "for the batch or the steps of the sample that the network was exported with, and left out."
+        for node, shape in trimmed.items()
+        if math.prod(shape) != math.prod(declared[node])
+    ]
+    return replace(network, warnings=(*warnings, *network.warnings))
+
+
+def _network(folder: Folder, name: str, subtract: bool) -> Network:
+    structure, dt = folder.structure, folder.dt
     shown = {output: folder.shown_by(output) for output in structure.outputs}
     drives = {
         node: folder.received(node) for node in structure.order if structure.holds_state(node) or node in shown.values()
@@ -160,11 +181,7 @@ def fold(structure: Structure, name: str, dt: float, *, subtract: bool) -> Netwo
     for group in populations:
         node, drive = structure.nodes[group.name], drives[group.name]
         neurons, gain = summing(group.size) if group.name in shown else discretise(group.name, node, group.shape, dt)
-        if group.kind == "IF" and dt < 1 and np.all(gain == dt):
-            folder.warnings.append(
-                f"Node '{group.name}' is an IF with r = 1, so a step adds only {dt:g} of its input. "
-                "Exporters such as Sinabs mean it to run with --dt 1."
-            )
+        folder.warnings += gain_warnings(group.name, node, dt)
         constants.append(replace(neurons, current_bias=gain * drive.bias))
         for (source, delay), matrix in drive.terms.items():
             if not groups[source].spiking:

@@ -1,64 +1,15 @@
 """NIR's neuron equations in discrete time."""
 
 import math
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from gridbeat.errors import InputError, ModelError
+from gridbeat.errors import ModelError
 from gridbeat.spiking.importer.structure import SPIKING, kind_of
+from gridbeat.spiking.importer.time_step import ROUNDING
 from gridbeat.spiking.importer.values import Shape, numbers, spread
 from gridbeat.spiking.network import Array, Neurons
-
-TIME_CONSTANTS = ("tau", "tau_mem", "tau_syn")
-ROUNDING = 1e-5
-"""Files hold float32, so a time constant that was meant to equal dt may be this much under it."""
-
-
-def choose_dt(nodes: dict[str, Any], dt: float | None) -> float:
-    """`dt` if the graph can run with it. Only a graph that does not depend on it gets a default."""
-    constants = [
-        (float(numbers(name, node, field).min()), name, field)
-        for name, node in nodes.items()
-        for field in TIME_CONSTANTS
-        if hasattr(node, field)
-    ]
-    if constants and min(constants)[0] <= 0:
-        value, name, field = min(constants)
-        raise ModelError(f"node '{name}': {field} is {value:g}, but a time constant must be positive")
-    if dt is None:
-        for name, node in nodes.items():
-            if kind_of(node) == "Delay" and ((delay := numbers(name, node, "delay")) % 1 * (delay > 0)).any():
-                constants.append((float(delay[delay > 0].min()), name, "delay"))
-        if not constants:
-            return 1.0
-        value, name, field = min(constants)
-        raise InputError(
-            f"node '{name}' has a time constant ({field} = {value:.4g} s), and NIR does not state the time step. "
-            f"Give the step that the network was trained with; try --dt {_suggest_dt(nodes, value):g}"
-        )
-    if not isinstance(dt, Real) or not 0 < dt < math.inf:
-        raise InputError(f"--dt must be a positive number of seconds, not {dt!r}")
-    if constants and dt > min(constants)[0] * (1 + ROUNDING):
-        value, name, field = min(constants)
-        raise InputError(
-            f"--dt {dt:g} is larger than {field} = {value:.4g} s of node '{name}', which would overshoot in each step; "
-            f"try --dt {_suggest_dt(nodes, value):g}"
-        )
-    return float(dt)
-
-
-def _suggest_dt(nodes: dict[str, Any], shortest: float) -> float:
-    # snnTorch writes r = tau / dt, which gives its step away.
-    for node in nodes.values():
-        tau = getattr(node, "tau", getattr(node, "tau_mem", None))
-        if tau is not None and (np.asarray(node.r) > 1).all():
-            steps = np.ravel(tau / np.asarray(node.r))
-            rounded = float(f"{steps[0]:.1g}")
-            if np.allclose(steps, rounded, rtol=1e-4, atol=0) and rounded <= shortest * (1 + ROUNDING):
-                return rounded
-    return 10.0 ** math.floor(math.log10(shortest / 10) + ROUNDING)
 
 
 def discretise(name: str, node: Any, shape: Shape, dt: float) -> tuple[Neurons, Array]:
@@ -67,21 +18,49 @@ def discretise(name: str, node: Any, shape: Shape, dt: float) -> tuple[Neurons, 
     def field(key: str) -> Array:
         return spread(name, node, key, shape)
 
-    def share_lost(key: str) -> Array:
-        return np.minimum(dt / field(key), 1.0)
+    def leaky(tau_key: str, gain_key: str) -> tuple[Array, Array]:
+        """The share that a state loses in a step, and the share of its input that it gains."""
+        tau, gain = (spread(name, node, key, shape, endless=True) for key in (tau_key, gain_key))
+        # snnTorch writes a decay of 1 as an infinite tau and an infinite gain of tau / dt, which cancel.
+        lossless = np.isinf(tau)
+        if (lossless != np.isinf(gain)).any():
+            raise ModelError(
+                f"node '{name}': {tau_key} and {gain_key} must be finite numbers, or both infinite for no leak; "
+                "correct them and export the network again"
+            )
+        loss = np.minimum(dt / tau, 1.0)
+        return loss, np.multiply(loss, gain, out=np.ones_like(loss), where=~lossless)
 
     kind = kind_of(node)
     zero = np.zeros(math.prod(shape))
     if kind in ("I", "IF"):
         voltage_loss, current_loss, gain, leak = zero, zero + 1, dt * field("r"), zero
     elif kind in ("LI", "LIF"):
-        voltage_loss, current_loss, leak = share_lost("tau"), zero + 1, field("v_leak")
-        gain = voltage_loss * field("r")
+        (voltage_loss, gain), current_loss, leak = leaky("tau", "r"), zero + 1, field("v_leak")
     else:
-        voltage_loss, current_loss, leak = share_lost("tau_mem"), share_lost("tau_syn"), field("v_leak")
-        gain = voltage_loss * field("r") * current_loss * field("w_in")
+        (voltage_loss, voltage_gain), (current_loss, current_gain) = leaky("tau_mem", "r"), leaky("tau_syn", "w_in")
+        gain, leak = voltage_gain * current_gain, field("v_leak")
     threshold, reset = (field("v_threshold"), field("v_reset")) if kind in SPIKING else (zero + np.inf, zero)
     return Neurons(1 - current_loss, 1 - voltage_loss, zero, voltage_loss * leak, threshold, reset), gain
+
+
+def gain_warnings(name: str, node: Any, dt: float) -> list[str]:
+    """Where an exporter is known to write 1 for a gain that its framework does not run with."""
+    kind = kind_of(node)
+    if kind == "IF" and dt < 1 and (numbers(name, node, "r") == 1).all():
+        return [
+            f"Node '{name}' is an IF with r = 1, so a step adds only {dt:g} of its input. "
+            "Exporters such as Sinabs mean it to run with --dt 1."
+        ]
+    if kind == "CubaLIF" and (numbers(name, node, "w_in", endless=True) == 1).all():
+        share = float(np.max(dt / numbers(name, node, "tau_syn", endless=True)))
+        if share < 1 - ROUNDING:
+            return [
+                f"Node '{name}' is a CubaLIF with w_in = 1, so a step adds at most {share:.2g} of its input to its "
+                "current. Norse and Rockpool add all of it, and their exporters leave that out; for a network of "
+                "theirs, set w_in = tau_syn / dt."
+            ]
+    return []
 
 
 def summing(size: int) -> tuple[Neurons, Array]:

@@ -34,10 +34,12 @@ class Structure:
         if not self.inputs or not self.outputs:
             raise ModelError(f"the graph has no {'Output' if self.inputs else 'Input'} node; add one")
         self.feeders: dict[str, list[str]] = {name: [] for name in self.nodes}
+        self.followers: dict[str, list[str]] = {name: [] for name in self.nodes}
         for start, end in self.edges:
             if end in self.inputs:
                 raise ModelError(f"an edge leads from '{start}' into the Input '{end}'; remove it")
             self.feeders[end].append(start)
+            self.followers[start].append(end)
         self.order, self.late_edges = self._depth_first()
 
     def holds_state(self, name: str) -> bool:
@@ -47,6 +49,11 @@ class Structure:
         for name, node in graph.nodes.items():
             if isinstance(node, nir.NIRGraph):
                 self._add(node, f"{prefix}{name}.")
+            elif node is None:
+                raise ModelError(
+                    f"node '{prefix}{name}' is empty, as snnTorch and Norse leave a layer that they cannot export; "
+                    "replace that layer and export the network again"
+                )
             elif kind_of(node) not in SUPPORTED:
                 raise unsupported(prefix + name, kind_of(node))
             elif prefix + name in self.nodes:
@@ -77,12 +84,9 @@ class Structure:
 
     def _depth_first(self) -> tuple[list[str], set[tuple[str, str]]]:
         """The nodes, feeders first, and the edges that close a cycle."""
-        followers: dict[str, list[str]] = {name: [] for name in self.nodes}
-        for start, end in self.edges:
-            followers[start].append(end)
         seen, finished, late = set(), [], set()
         for root in [*self.inputs, *filter(self.holds_state, self.nodes), *self.outputs]:
-            path = {} if root in seen else {root: iter(followers[root])}
+            path = {} if root in seen else {root: iter(self.followers[root])}
             seen.add(root)
             while path:
                 name = next(reversed(path))
@@ -93,7 +97,7 @@ class Structure:
                     late.add((name, follower))
                 elif follower not in seen:
                     seen.add(follower)
-                    path[follower] = iter(followers[follower])
+                    path[follower] = iter(self.followers[follower])
         for name in finished:
             for feeder in self.feeders[name]:
                 if feeder not in seen:

@@ -14,16 +14,26 @@ MAX_NODE_SIZE = 1 << 24
 MAX_SYNAPSES = 1 << 27
 
 
-def numbers(name: str, node: Any, field: str) -> Array:
-    values = np.asarray(getattr(node, field))
-    if values.dtype.kind not in "biuf" or not values.size or not np.isfinite(values).all():
+def as_array(values: Any) -> Array:
+    """Also of a PyTorch tensor that holds a gradient or is on a GPU, which NumPy refuses."""
+    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+
+
+def numbers(name: str, node: Any, field: str, *, endless: bool = False) -> Array:
+    """A field's values. `endless` lets them be +inf."""
+    try:
+        values = as_array(getattr(node, field))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ModelError(f"node '{name}': {field} cannot be read ({error}); give it as a NumPy array") from None
+    numeric = values.dtype.kind in "biuf" and values.size
+    if not numeric or not (values > -np.inf if endless else np.isfinite(values)).all():
         raise ModelError(f"node '{name}': {field} must be finite numbers; correct it and export the network again")
     return values
 
 
-def spread(name: str, node: Any, field: str, shape: Shape) -> Array:
+def spread(name: str, node: Any, field: str, shape: Shape, *, endless: bool = False) -> Array:
     """A field with one value for each element of `shape`, flat."""
-    values = numbers(name, node, field).astype(np.float64)
+    values = numbers(name, node, field, endless=endless).astype(np.float64)
     if values.size == math.prod(shape):
         return values.ravel()
     try:
