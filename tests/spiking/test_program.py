@@ -156,3 +156,11 @@ def test_the_simulator_needs_no_amaranth():
 def test_one_sample_of_one_channel_is_not_taken_for_many_of_one_step():
     program = compiled(chain((1, 2, 3), integrate_and_fire((1, 2, 3))))
     assert program.run(np.ones((5, 1, 2, 3))).outputs["output"].shape == (1, 5, 1, 2, 3)
+
+
+@pytest.mark.parametrize("backend", ["sim", "float"])
+def test_classes_that_mean_nothing_are_pointed_out(backend):
+    program, x = compiled(chain(2, integrate_and_fire(2))), np.ones((2, 3, 2))
+    assert not program.run(x, backend, labels=[0, 1]).report.warnings
+    assert "'output' never spiked" in program.run(0 * x, backend).report.warnings[0]
+    assert "gives classes 0 to 1" in program.run(x, backend, labels=[1, 2]).report.warnings[0]

@@ -184,7 +184,7 @@ class SpikingProgram:
             accuracy=None if labels is None else float(np.mean(labels == tally.classes)),
             spiking=spiking,
             notes=[f"A step is {network.dt:g} s (--dt), and a spike {how} (--reset {spiking.reset})."],
-            warnings=list(network.warnings),
+            warnings=[*network.warnings, *tally.class_warnings(labels)],
         )
         if on_chip:
             report.spiking = tally.on_chip(spiking, self.tables)

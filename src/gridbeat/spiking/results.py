@@ -130,6 +130,21 @@ class Tally:
             "core_cycles": spiking.cores_used * (self.cycles or 0),
         }
 
+    def class_warnings(self, labels: Array | None) -> list[str]:
+        """Where accuracy and agreement would mislead."""
+        output, warnings = self.network.outputs[0], []
+        if output.spiking and not self.fired[output.addresses].any():
+            warnings.append(
+                f"Output '{output.name}' never spiked, so every sample counts as class 0. "
+                "Check --dt, and that the input's axes are [sample, step, ...]."
+            )
+        if labels is not None and (labels.min() < 0 or labels.max() >= output.size):
+            warnings.append(
+                f"The labels run from {labels.min()} to {labels.max()}, "
+                f"but output '{output.name}' gives classes 0 to {output.size - 1}."
+            )
+        return warnings
+
     def saturation_warnings(self, chip: Chip) -> list[str]:
         full = np.zeros(self.network.neuron_count, bool)
         full[self.readouts] = self.largest_states >= (1 << chip.spiking.state_bits - 1) - 1
