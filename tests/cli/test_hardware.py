@@ -4,7 +4,7 @@ import pytest
 from support.commands import printed, refusal
 
 from gridbeat import toolchain
-from gridbeat.demo import MOTION_DT, MOTION_MODEL
+from gridbeat.demo import MOTION_DT, MOTION_MODEL, SHAPES_MODEL
 
 
 def test_rtl_writes_a_unit_and_lists_its_files(tmp_path):
@@ -16,6 +16,25 @@ def test_rtl_writes_a_unit_and_lists_its_files(tmp_path):
 def test_rtl_takes_its_unit_from_the_model(tmp_path):
     printed("rtl", "--model", MOTION_MODEL, "--dt", MOTION_DT, "--chip", "tiny", "--out", tmp_path)
     assert (tmp_path / "gridbeat_spiking.v").exists() and list(tmp_path.glob("*.hex"))
+
+
+@pytest.mark.parametrize("blocked", ["gridbeat_npu.v", "gridbeat_npu.h", "gridbeat_npu_tb.v"])
+def test_rtl_that_fails_leaves_the_folder_as_it_was(tmp_path, blocked):
+    (tmp_path / blocked).mkdir()
+    old = {tmp_path / name for name in ("gridbeat_npu.v", "gridbeat_npu.h", "dram_0.hex") if name != blocked}
+    for path in old:
+        path.write_text("old")
+    assert blocked in refusal("rtl", "--model", SHAPES_MODEL, "--chip", "tiny", "--out", tmp_path)
+    assert set(tmp_path.iterdir()) == {*old, tmp_path / blocked}
+    assert {path.read_text() for path in old} == {"old"}
+
+
+def test_rtl_that_cannot_build_makes_no_folder(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("GRIDBEAT_CACHE", str(tmp_path / "file"))
+    assert "GRIDBEAT_CACHE" in refusal("rtl", "--model", SHAPES_MODEL, "--chip", "tiny", "--out", tmp_path / "rtl")
+    assert not (tmp_path / "rtl").exists()
+    assert "not a folder" in refusal("rtl", "--out", tmp_path / "file" / "rtl")
 
 
 def test_verify_without_verilator_says_how_to_get_it(tmp_path, monkeypatch):

@@ -1,3 +1,4 @@
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -119,6 +120,16 @@ def test_missing_tools_say_how_to_install_them(tmp_path, monkeypatch):
         toolchain.run_icarus(tmp_path, [])
     with pytest.raises(ToolError, match=r"pip install 'gridbeat\[synth\]'"):
         toolchain.synthesise(counters())
+
+
+def test_a_missing_compiler_says_how_to_install_it(verilator, tmp_path, monkeypatch):
+    for name in ("verilator", "verilator_bin", "perl", "make", "sh", "uname"):
+        if found := shutil.which(name):
+            (tmp_path / name).symlink_to(found)
+    (tmp_path / "harness.cpp").touch()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(ToolError, match=r"apt install g\+\+"):
+        toolchain.verilate(counters(), tmp_path / "harness.cpp")
 
 
 def test_folders_that_cannot_be_written_are_named(tmp_path, monkeypatch):

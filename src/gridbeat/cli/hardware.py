@@ -1,5 +1,6 @@
 """The commands that give a circuit."""
 
+import tempfile
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Literal
@@ -25,21 +26,28 @@ def rtl(
 ) -> None:
     """Write the Verilog, and with --model a self-checking test bench."""
     from gridbeat.cli.job import prepare
+    from gridbeat.toolchain import require_folder, write_files
 
-    if model is None:
-        if (samples, npu, spiking) != (SampleFlags(), NpuFlags(), SpikingFlags()):
-            raise InputError("options for samples and compiling apply to a model; add --model, or leave them out")
-        written = import_module(f"gridbeat.{unit or 'npu'}.rtl").write_rtl(chip.load().chip, out)
-    else:
-        own = "spiking" if kind_of(model) is Kind.SPIKING else "npu"
-        if unit not in (None, own):
-            raise InputError(f"{model} does not run on --unit {unit}; use --unit {own}, or leave out --model")
-        job = prepare(model, chip, samples, npu, spiking, "any samples")
-        bench = job.program.write_test_bench(out, job.samples.x)
-        written = [*import_module(f"gridbeat.{own}.rtl").write_rtl(job.program.chip, out), *bench]
-        for line in (*job.samples.notes, *job.samples.warnings):
-            typer.echo(printable(line), err=True)
-    for path in dict.fromkeys(written):
+    require_folder(out)
+    # The bench and the Verilog belong together, so `out` gets both or neither.
+    with tempfile.TemporaryDirectory(prefix="gridbeat-") as folder:
+        scratch, notes = Path(folder), []
+        if model is None:
+            if (samples, npu, spiking) != (SampleFlags(), NpuFlags(), SpikingFlags()):
+                raise InputError("options for samples and compiling apply to a model; add --model, or leave them out")
+            made = import_module(f"gridbeat.{unit or 'npu'}.rtl").write_rtl(chip.load().chip, scratch)
+        else:
+            own = "spiking" if kind_of(model) is Kind.SPIKING else "npu"
+            if unit not in (None, own):
+                raise InputError(f"{model} does not run on --unit {unit}; use --unit {own}, or leave out --model")
+            job = prepare(model, chip, samples, npu, spiking, "any samples")
+            bench = job.program.write_test_bench(scratch, job.samples.x)
+            made = [*import_module(f"gridbeat.{own}.rtl").write_rtl(job.program.chip, scratch), *bench]
+            notes = [*job.samples.notes, *job.samples.warnings]
+        written = write_files(out, {path.name: path.read_text(encoding="utf-8") for path in made})
+    for line in notes:
+        typer.echo(printable(line), err=True)
+    for path in written:
         typer.echo(printable(str(path)))
 
 

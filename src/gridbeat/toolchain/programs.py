@@ -12,6 +12,7 @@ PACKAGES = {
     "iverilog": ("iverilog", "icarus-verilog"),
     "vvp": ("iverilog", "icarus-verilog"),
     "make": ("make g++", "make"),
+    "c++": ("g++", "gcc"),
 }
 """Each program's package in apt and in Homebrew."""
 SHOWN_LINES = 12

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from gridbeat.errors import ToolError
 from gridbeat.toolchain.cache import cached
 from gridbeat.toolchain.design import Design
 from gridbeat.toolchain.programs import find_program, run_tool
@@ -36,7 +37,11 @@ def verilate(design: Design, harness: Path, *, trace: bool = False, defines: Map
         (scratch / "bench.v").write_text(_bench_module(design.top, sources[0].read_text()))
         run_tool([verilator, *flags, "bench.v", sources[0].name, harness.name], scratch)
         jobs = min(os.cpu_count() or 1, MOST_JOBS)
-        run_tool([make, "-s", "-f", "Vtop.mk", f"-j{jobs}", *MAKE_FLAGS], scratch / "build")
+        try:
+            run_tool([make, "-s", "-f", "Vtop.mk", f"-j{jobs}", *MAKE_FLAGS], scratch / "build")
+        except ToolError:
+            find_program("c++")  # only now, as Verilator may be set up with a compiler of another name
+            raise
         return scratch / "build" / "Vtop"
 
     return cached(design.top, [run_tool([verilator, "--version"]), flags, MAKE_FLAGS, *sources], build)

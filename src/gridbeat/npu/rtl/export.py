@@ -6,7 +6,7 @@ from typing import Any
 from gridbeat.chip import Chip
 from gridbeat.npu.geometry import Geometry, geometry_of
 from gridbeat.npu.hw.registers import REGISTERS, Status
-from gridbeat.toolchain import Design, write_files
+from gridbeat.toolchain import Design, require_folder, write_files
 
 TOP = "gridbeat_npu"
 SOURCES = ("npu/hw", "npu/isa", "npu/geometry.py", "npu/latency.py", "activation", "fixedpoint.py")
@@ -27,8 +27,8 @@ def design_of(geometry: Geometry) -> Design:
 
 
 def write_rtl(chip: Chip, out: Path) -> list[Path]:
-    header = write_files(out, {f"{TOP}.h": _header(geometry_of(chip))})  # first, as it finds a bad folder at once
-    return [design(chip).write(out), *header]
+    require_folder(out)
+    return write_files(out, {f"{TOP}.v": design(chip).text(), f"{TOP}.h": _header(geometry_of(chip))})
 
 
 def _header(geometry: Geometry) -> str:
