@@ -1,15 +1,21 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
+import numpy as np
 import pytest
+from support.assembly import DATA_BYTE, assemble
 from support.networks import AWKWARD_CHIPS, Builder, random_network
 
 from gridbeat import toolchain
 from gridbeat.errors import InputError, ToolError
-from gridbeat.npu import rtl
+from gridbeat.npu import isa, rtl
+from gridbeat.npu.binary import Placed
 from gridbeat.npu.compiler import compile_segment
 from gridbeat.npu.geometry import geometry_of
+from gridbeat.npu.layout import Fold, Layout
+from gridbeat.npu.rtl.model_header import model_header
 from gridbeat.npu.sim import Simulator
 from gridbeat.npu.timing import schedule
 
@@ -72,6 +78,63 @@ def test_the_header_compiles_and_has_the_registers(verilator, written):
         #include "gridbeat_npu.h"
         static_assert(GRIDBEAT_NPU_STATUS == 4 && GRIDBEAT_NPU_STATUS_DONE == 2 && GRIDBEAT_NPU_ROWS == 10);"""
     subprocess.run(["c++", "-Werror", "-fsyntax-only", "-xc++", "-"], input=source, text=True, cwd=written, check=True)
+
+
+def test_verilator_lints_the_written_verilog_without_a_warning(verilator, written):
+    toolchain.run_tool([verilator, "--lint-only", "gridbeat_npu.v"], written)
+
+
+def test_the_benchs_dram_keeps_track_of_thousands_of_open_bursts(icarus, written, tmp_path):
+    g = geometry_of(TINY)
+    load = isa.Load(dram=isa.Operand(DATA_BYTE // g.word_bytes), length=3, beats=3, runs=1700, run_stride=3)
+    binary = assemble(g, load)
+    binary = replace(binary, instructions=(*binary.instructions[:-1], replace(binary.instructions[-1], mark=True)))
+    shutil.copy(written / "gridbeat_npu.v", tmp_path)
+    rtl.write_test_bench(tmp_path, [(binary, {}, {})])
+    assert toolchain.run_icarus(tmp_path, BENCH).splitlines()[-1] == "PASS"
+
+
+def test_the_models_header_finds_every_value_of_the_inputs_and_outputs(verilator, tmp_path):
+    rng, name, binaries = np.random.default_rng(0), 'a "name" \\ ??/ */ \u00e9\n', []
+    for chip in [*AWKWARD_CHIPS.values()] * 3:
+        g, shape = geometry_of(chip), tuple(rng.integers(1, (3, 9, 9, 20)).tolist())
+        fold = Fold(tuple(rng.integers(1, 5, 2).tolist()), tuple(rng.integers(0, 5, 2).tolist()), 0)
+        inputs = {name: Placed(7, Layout(g, shape, fold)), "plain": Placed(900, Layout(g, shape))}
+        binaries.append(replace(assemble(g), inputs=inputs, outputs={"y": Placed(50, Layout(g, shape[::-1]))}))
+    placements = [placed for binary in binaries for placed in (*binary.inputs.values(), *binary.outputs.values())]
+    (tmp_path / "model.h").write_text(model_header(binaries))
+    calls = [
+        f"show(gridbeat_{side}_{index}, GRIDBEAT_{side.upper()}_{index});"
+        for index in range(len(binaries))
+        for side in ("inputs", "outputs")
+    ]
+    (tmp_path / "driver.c").write_text(
+        """#include <stdio.h>
+        #include "model.h"
+        static void show(const struct gridbeat_tensor *t, unsigned count) {
+            for (; count--; ++t, puts(""))
+                for (unsigned n = 0; n < t->batch; ++n) for (unsigned y = 0; y < t->height; ++y)
+                for (unsigned x = 0; x < t->width; ++x) for (unsigned c = 0; c < t->channels; ++c)
+                    printf("%u ", gridbeat_offset(t, n, y, x, c));
+        }
+        int main(void) { printf("%s|", gridbeat_inputs_0[0].name);"""
+        + "".join(calls)
+        + "}\n"
+    )
+    toolchain.run_tool(["cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "driver.c"], tmp_path)
+    printed_name, _, offsets = toolchain.run_tool([tmp_path / "a.out"]).partition("|")
+    assert printed_name == name
+    for placed, line in zip(placements, offsets.splitlines(), strict=True):
+        layout = placed.layout
+        values = rng.integers(-128, 128, layout.shape, dtype=np.int8)
+        memory = layout.pack(values, np.zeros(layout.words * layout.geometry.word_bytes, np.int8))
+        found = memory[np.array(line.split(), int) - placed.address * layout.geometry.word_bytes]
+        np.testing.assert_equal(found, values.ravel())
+
+
+def test_a_model_with_no_layer_on_the_chip_has_no_bench(tmp_path):
+    with pytest.raises(InputError, match="runs on the host"):
+        rtl.write_test_bench(tmp_path, [])
 
 
 def test_the_caches_key_covers_every_file_that_the_circuit_imports():

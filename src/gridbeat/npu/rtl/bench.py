@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from gridbeat.errors import InputError
+from gridbeat.npu import isa
 from gridbeat.npu.binary import Binary
 from gridbeat.npu.graph import Array
 from gridbeat.npu.hw.registers import REGISTERS, Status
 from gridbeat.npu.rtl.export import TOP
+from gridbeat.npu.rtl.model_header import model_header
+from gridbeat.npu.rtl.templates import render
 from gridbeat.npu.timing import schedule
 from gridbeat.toolchain import hex_lines, write_files
 
@@ -19,7 +22,10 @@ Segment = tuple[Binary, dict[str, Array], dict[str, Array]]
 
 def write_test_bench(out: Path, segments: Sequence[Segment]) -> list[Path]:
     """The bench runs the segments one after another, and checks every output byte and each layer's cycles."""
-    geometry = segments[0][0].geometry
+    if not segments:
+        raise InputError("every layer of the model runs on the host, so there is no test bench; leave out --model")
+    binaries = [binary for binary, _, _ in segments]
+    geometry = binaries[0].geometry
     files, checks = {}, []
     for index, (binary, inputs, outputs) in enumerate(segments):
         dram, layer_cycles = binary.image.copy(), schedule(binary).layer_cycles
@@ -35,14 +41,23 @@ def write_test_bench(out: Path, segments: Sequence[Segment]) -> list[Path]:
                 "output_bytes": sum(outputs[name].size for name in binary.outputs),
             }
         )
-    templates = Environment(loader=PackageLoader(__package__, "."), undefined=StrictUndefined, trim_blocks=True)
-    files[f"{TOP}_tb.v"] = templates.get_template("bench.v.jinja").render(
+    files["gridbeat_model.h"] = model_header(binaries)
+    files[f"{TOP}_tb.v"] = render(
+        "bench.v.jinja",
         geometry=geometry,
+        longest_transfer=max(map(_longest_transfer, binaries)),
         segments=checks,
         registers={register.name: register.offset for register in REGISTERS},
         done=Status.DONE.value,
     )
     return write_files(out, files)
+
+
+def _longest_transfer(binary: Binary) -> int:
+    """In beats. Addresses run ahead of the data without limit, so no more bursts than this are ever open."""
+    fetched = [each.count for each in binary.instructions if isinstance(each, isa.Fetch)]
+    moved = [each.beats * each.runs * each.blocks for each in binary.instructions if isinstance(each, isa.Transfer)]
+    return max([max([isa.BOOT_INSTRUCTIONS, *fetched]) * isa.INSTRUCTION_BYTES // binary.geometry.beat_bytes, *moved])
 
 
 def _expected(binary: Binary, outputs: dict[str, Array]) -> str:
