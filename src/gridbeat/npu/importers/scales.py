@@ -72,9 +72,8 @@ class Scales:
         wanted = entering + [name for name, step in free.items() if self._worth_measuring(step)] if needed else []
         self._measured = {name: self.final_form(name, through_concat=True) for name in wanted}
         for name in entering:
-            reader = plan.only_reader(self._measured[name], self._readers)
-            if isinstance(reader, Scale) and reader.only_clamps:  # no codes are spent on what the clamp removes
-                self._measured[name] = reader.output
+            if clamp := self.clamp_of(self._measured[name]):  # no codes are spent on what it removes
+                self._measured[name] = clamp.output
         self.to_measure = list(dict.fromkeys(self._measured.values()))
         """The values whose ranges calibration must find."""
 
@@ -87,6 +86,11 @@ class Scales:
                 break
             name = reader.output
         return name
+
+    def clamp_of(self, name: str) -> Scale | None:
+        """The value's only reader, if that only clamps it."""
+        reader = self._plan.only_reader(name, self._readers)
+        return reader if isinstance(reader, Scale) and reader.only_clamps else None
 
     def unmoved_form(self, name: str) -> str:
         """As `final_form`, but only as far as the shape stays the same."""

@@ -193,6 +193,8 @@ class Plan:
     steps: list[Step]
     shapes: dict[str, Shape]
     """The network's, until a pass takes padding out of a value."""
+    unpadded: dict[str, tuple[slice, ...]] = field(default_factory=dict)
+    """For each such value, the part of the network's that is left."""
 
     def only_reader(self, name: str, readers: dict[str, list[Step]]) -> Step | None:
         return readers[name][0] if len(readers[name]) == 1 and name not in self.network.outputs else None

@@ -45,6 +45,7 @@ def fold_pads(plan: Plan) -> None:
         reader.geometry = replace(reader.geometry, before=tuple(before), after=tuple(after))
         for name, width in widths.items():
             plan.shapes[name] = tuple((plan.shapes[name] - width.sum(axis=0)).tolist())
+            plan.unpadded[name] = tuple(map(slice, width[0], width[0] + plan.shapes[name]))
         plan.steps[index] = _nothing(pad)
 
 
