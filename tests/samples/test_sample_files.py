@@ -6,7 +6,7 @@ from PIL import Image
 
 from gridbeat.errors import InputError
 from gridbeat.npu.graph import Signature
-from gridbeat.samples.loading import load_samples
+from gridbeat.samples.loading import load_samples, load_spikes
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 8, 3), np.uint8)
 NCHW = Signature("image", (3, 6, 8), "float32")
@@ -132,3 +132,17 @@ def test_labels_must_be_a_class_for_each_sample(tmp_path, labels):
     np.savez(tmp_path / "s.npz", x=PIXELS, y=labels)
     with pytest.raises(InputError, match="each of the 4 samples"):
         values(tmp_path / "s.npz")
+
+
+def test_an_array_that_may_be_the_labels_is_pointed_out(tmp_path):
+    np.savez(tmp_path / "x.npz", x=PIXELS, labels=np.arange(4))
+    assert "'labels'" in load_samples(tmp_path / "x.npz", [NCHW]).notes[0]
+    np.savez(tmp_path / "x.npz", pictures=PIXELS)
+    assert not load_samples(tmp_path / "x.npz", [NCHW]).notes
+
+
+@pytest.mark.parametrize("step", [(3, 6, 8), (144,)])
+def test_a_lone_sample_of_spikes_keeps_its_label_and_all_its_steps(tmp_path, step):
+    np.savez(tmp_path / "x.npz", x=np.ones((5, *step), bool), y=2)
+    samples = load_spikes(tmp_path / "x.npz", [NCHW]).first(1)
+    assert (samples.x["image"].shape, samples.labels.tolist()) == ((1, 5, *step), [2])

@@ -11,6 +11,7 @@ import numpy as np
 from gridbeat.errors import InputError
 from gridbeat.samples.arrays import open_arrays
 from gridbeat.samples.matching import Signature, by_input_name, match_inputs, shaped
+from gridbeat.samples.shapes import spike_axes
 from gridbeat.samples.stream import Array, Stream, chunks, converted
 
 RANDOM_STEPS = 20
@@ -94,7 +95,7 @@ def load_spikes(path: Path, signatures: Sequence[Signature]) -> Samples:
     with blamed_on(path):
         samples = _named_arrays(path, signatures)
         for each in signatures:
-            if samples.x[each.name].shape[1:] == tuple(each.shape) or samples.x[each.name].ndim == 0:
+            if spike_axes(samples.x[each.name].shape, each.shape) == 1 or samples.x[each.name].ndim == 0:
                 samples.x[each.name] = np.asarray(samples.x[each.name])[None]  # one sample, without its first axis
         return _finished(samples, path)
 
@@ -132,7 +133,11 @@ def _named_arrays(path: Path, signatures: Sequence[Signature]) -> Samples:
     arrays = open_arrays(path)
     x = by_input_name(arrays, signatures)
     labelled = "y" in arrays and "y" not in x
-    return Samples(x, np.asarray(arrays["y"]) if labelled else None)
+    samples = Samples(x, np.asarray(arrays["y"]) if labelled else None)
+    unused = [repr(name) for name in arrays if name not in {*x, "x", "y"}]
+    if unused and not labelled and len(arrays) > len(x):
+        samples.notes.append(f"{path.name} also holds {', '.join(unused)}, which is not used. Labels are named 'y'.")
+    return samples
 
 
 def _finished(samples: Samples, path: Path) -> Samples:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from gridbeat.errors import InputError
-from gridbeat.spiking.importer.values import as_array, interchangeable, squeezed
+from gridbeat.samples.shapes import spike_axes, squeezed
+from gridbeat.spiking.importer.values import as_array
 from gridbeat.spiking.network import Array, Group, Network, run_starts
 
 MAX_COUNT = 65535
@@ -106,10 +107,7 @@ def _as_samples(name: str, values: Any, group: Group) -> Any:
         raise InputError(f"array '{name}' holds {values.dtype} values; give spike counts as numbers")
     if 0 in shape:
         raise InputError(f"array '{name}' has shape {shape}, so it is empty; give at least one sample of one step")
-    # [step, 1, y, x] for a one-channel input is one sample, not many of one step.
-    if len(shape) > 2 and shape[1:] != group.shape and interchangeable(shape[2:], group.shape):
-        return values
-    if (len(shape) > 1 or group.size == 1) and shape and interchangeable(shape[1:], group.shape):
-        return np.asarray(values)[None]
+    if axes := spike_axes(shape, group.shape):
+        return values if axes == 2 else np.asarray(values)[None]
     wanted = ", ".join(map(str, squeezed(group.shape) or (1,)))
     raise InputError(f"array '{name}' has shape {shape}, but input '{group.name}' takes [sample, step, {wanted}]")

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from gridbeat.errors import ModelError
+from gridbeat.samples.shapes import interchangeable, squeezed
 from gridbeat.spiking.importer.batch_axes import without_batch_axes
 from gridbeat.spiking.importer.neurons import discretise, gain_warnings, summing
 from gridbeat.spiking.importer.operators import Operator, operator_of
@@ -19,8 +20,6 @@ from gridbeat.spiking.importer.values import (
     check_synapses,
     checked_shape,
     elementwise_shape,
-    interchangeable,
-    squeezed,
 )
 from gridbeat.spiking.network import Array, Group, Network, Neurons, Synapses, run_starts
 

@@ -8,16 +8,15 @@ import numpy as np
 from scipy import sparse
 
 from gridbeat.errors import ModelError
+from gridbeat.samples.shapes import interchangeable, squeezed
 from gridbeat.spiking.importer.structure import kind_of
 from gridbeat.spiking.importer.values import (
     Shape,
     check_synapses,
     checked_shape,
     elementwise_shape,
-    interchangeable,
     numbers,
     spread,
-    squeezed,
 )
 from gridbeat.spiking.network import Array
 

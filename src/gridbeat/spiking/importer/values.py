@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gridbeat.errors import ModelError
+from gridbeat.samples.shapes import interchangeable
 from gridbeat.spiking.network import Array
 
 Shape = tuple[int, ...]
@@ -55,16 +56,6 @@ def checked_shape(name: str, sizes: Any) -> Shape:
 def check_synapses(name: str, count: int) -> None:
     if count > MAX_SYNAPSES:
         raise ModelError(f"node '{name}' makes up to {count:,} synapses, and the limit is {MAX_SYNAPSES:,}")
-
-
-def squeezed(shape: Shape) -> Shape:
-    return tuple(size for size in shape if size != 1)
-
-
-def interchangeable(one: Shape, other: Shape) -> bool:
-    """Whether values of one shape can only mean one thing in the other: they differ by axes of 1, or by flattening."""
-    one, other = squeezed(one), squeezed(other)
-    return one == other or (math.prod(one) == math.prod(other) and 1 in (len(one), len(other)))
 
 
 def elementwise_shape(name: str, own: Shape, incoming: Shape | None) -> Shape:
