@@ -1,7 +1,9 @@
 import json
 
+import numpy as np
 import pytest
 from support.commands import printed, refusal
+from support.onnx_models import Net
 
 from gridbeat import toolchain
 from gridbeat.demo import MOTION_DT, MOTION_MODEL, SHAPES_MODEL
@@ -40,6 +42,31 @@ def test_rtl_that_cannot_build_makes_no_folder(tmp_path, monkeypatch):
 def test_verify_without_verilator_says_how_to_get_it(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert "install" in refusal("verify", MOTION_MODEL, "--dt", MOTION_DT, "--chip", "tiny")
+
+
+def test_verify_does_not_pass_a_model_that_never_reaches_the_chip(tmp_path):
+    net = Net(tmp_path)
+    assert "on the host" in refusal("verify", net.save(net.Sin(net.input(1, 4))), "--chip", "tiny")
+
+
+def test_the_spiking_verilog_lints_without_a_warning(verilator, tmp_path):
+    printed("rtl", "--unit", "spiking", "--chip", "tiny", "--out", tmp_path)
+    assert toolchain.run_tool([verilator, "--lint-only", "gridbeat_spiking.v"], tmp_path) == ""
+
+
+def test_the_models_header_gives_the_scales_of_float_ends(verilator, tmp_path):
+    net = Net(tmp_path)
+    model = net.save(net.Sigmoid(net.input(1, 2)))
+    np.save(tmp_path / "x.npy", np.float32([[-1, 4.1]]))
+    printed("rtl", "--model", model, "--input", tmp_path / "x.npy", "--chip", "tiny", "--out", tmp_path)
+    (tmp_path / "driver.c").write_text(
+        """#include <stdio.h>
+        #include "gridbeat_model.h"
+        static void show(const struct gridbeat_tensor *t) { printf("%.6f %d ", t->scale, (int)t->zero_point); }
+        int main(void) { show(gridbeat_inputs_0); show(gridbeat_outputs_0); }"""
+    )
+    toolchain.run_tool(["cc", "driver.c"], tmp_path)
+    assert toolchain.run_tool([tmp_path / "a.out"]).split() == ["0.020000", "-78", "0.003906", "-128"]
 
 
 @pytest.mark.slow

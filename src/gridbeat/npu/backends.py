@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gridbeat.chip import Chip
+from gridbeat.errors import InputError
 from gridbeat.npu.compiler import Compiled, Options, compile_segment
 from gridbeat.npu.graph import ChipSegment, Graph
 from gridbeat.npu.ports import Values
@@ -39,6 +40,8 @@ class Verilog:
     def __init__(self, build: Build, vcd: Path | None) -> None:
         from gridbeat.npu.rtl import Circuit
 
+        if not build.compiled:
+            raise InputError("every layer of the model runs on the host, so the Verilog has nothing to do; use `run`")
         self._build = build
         self._circuits: dict[ChipSegment, Circuit] = {
             segment: Circuit(compiled.binary, vcd=None if index else vcd)

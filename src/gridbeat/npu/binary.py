@@ -32,6 +32,9 @@ class Placed:
 
     address: int
     layout: Layout
+    scale: float = 1.0
+    zero_point: int = 0
+    """What its codes stand for. The chip needs neither, but a driver does."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ from gridbeat.npu.compiler.linker import Move, Unit, link
 from gridbeat.npu.compiler.options import Options
 from gridbeat.npu.compiler.product.lower import choose_fold
 from gridbeat.npu.geometry import Geometry, geometry_of, round_up
-from gridbeat.npu.graph import Array, ChipSegment, Conv, Operation, inputs_of
+from gridbeat.npu.graph import Array, ChipSegment, Conv, Operation, Tensor, inputs_of
 from gridbeat.npu.layout import Layout
 
 
@@ -166,10 +166,11 @@ def _assemble(
         regions.append(Region(name, linked.tensors + address, layouts[name].words, content))
     ends = [region.address + region.words for region in regions]
     ends += [(linked.tensors if tensor else unit.constants) + high + 1 for unit, tensor, _, high in reaches]
-    inputs, outputs = (
-        {p.tensor.name: Placed(linked.tensors + in_dram[p.tensor.name], layouts[p.tensor.name]) for p in ports}
-        for ports in (segment.inputs, segment.outputs)
-    )
+
+    def placed(tensor: Tensor) -> Placed:
+        return Placed(linked.tensors + in_dram[tensor.name], layouts[tensor.name], tensor.scale, tensor.zero_point)
+
+    inputs, outputs = ({p.tensor.name: placed(p.tensor) for p in ports} for ports in (segment.inputs, segment.outputs))
     dram_bytes = (round_up(max(ends), geometry.dma_ports) + 2 * geometry.dma_ports) * geometry.word_bytes
     binary = Binary(
         geometry, tuple(linked.instructions), tuple(linked.layer_of), names, tuple(regions), inputs, outputs, dram_bytes

@@ -30,6 +30,8 @@ def _tensor(name: str, placed: Placed) -> dict[str, Any]:
         "slot_channels": g.slot_channels,
         "slot_bytes": g.slot_words * g.word_bytes,
         "plane_bytes": layout.plane_stride * g.word_bytes,
+        "scale": f"{placed.scale:.9e}f",
+        "zero_point": placed.zero_point,
     }
 
 

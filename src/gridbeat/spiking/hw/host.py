@@ -64,7 +64,7 @@ class HostPort(wiring.Component):
             done.eq(reading & all_read),
             control.go.eq(fsm.ongoing("go")),
             control.clear.eq(fsm.ongoing("clear")),
-            control.slot.eq(Mux(control.clear, clear_slot, peek_slot)),
+            control.slot.eq(Mux(fsm.ongoing("clear"), clear_slot, peek_slot)),
             # Output spikes have all left by the last barrier, so the three kinds never meet.
             replies.valid.eq(spike.valid | showing | done),
             replies.payload.kind.eq(Mux(done, Reply.DONE, Mux(showing, Reply.VOLTAGE, Reply.SPIKE))),
