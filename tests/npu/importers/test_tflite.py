@@ -225,6 +225,15 @@ def test_every_operator_has_a_case():
     assert {case.values[0] for case in CASES} | in_other_tests == set(OPERATORS)
 
 
+def test_a_sigmoid_differs_from_literts_only_where_the_units_result_is_a_tie(lite):
+    path = lite.save(
+        lite.op("LOGISTIC", [lite.input((1, 256), "int8", 0.03)], lite.tensor((1, 256), "int8", 2**-8, -128))
+    )
+    codes = np.arange(-128, 128, dtype=np.int8)[None]
+    # One result in eight is a tie, and half of those go the other way. Rounding twice would triple that.
+    assert (run_reference(path, codes)[0][0] != run_litert(path, codes)[0]).mean() < 0.1
+
+
 def test_float_ends_around_an_integer_model_need_no_calibration_and_no_layer(lite):
     x = lite.input((1, 256), "float32")
     codes = lite.op("QUANTIZE", [x], lite.tensor((1, 256), "int8", 0.25, 3))

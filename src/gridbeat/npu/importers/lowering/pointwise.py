@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gridbeat.fixedpoint import Rounding
 from gridbeat.npu.graph import Array, Merge, Pointwise, Tensor
 from gridbeat.npu.importers.lowering import functions
 from gridbeat.npu.importers.lowering.context import Context
@@ -76,7 +77,9 @@ def _emit(
     bias: Array | float = 0.0,
 ) -> View:
     output = context.result(step, places.tensor.shape)
-    context.emit(step, kind, [Pointwise(tuple(terms[0]), output, context.requantise(step, terms[1] * gain, bias))])
+    # LiteRT looks functions up in tables. Rounding twice would only push their results upward.
+    requantise = context.requantise(step, terms[1] * gain, bias, Rounding.ONCE if isinstance(step, Function) else None)
+    context.emit(step, kind, [Pointwise(tuple(terms[0]), output, requantise)])
     return replace(places, tensor=output)
 
 
