@@ -75,3 +75,17 @@ def test_a_layer_has_its_error_when_its_padding_is_folded_away(net):
 def test_what_a_clamp_removes_is_no_error(net):
     x = net.input(1, 3, 4, 4)
     assert check(net, net.Relu(net.Concat(x, x, axis=1))).layers[0].float_error < 0.01
+
+
+def test_what_the_files_own_scale_cuts_off_is_no_error(net):
+    scale = np.float32(0.02), np.uint8(0)
+    x = net.DequantizeLinear(net.QuantizeLinear(net.conv(net.input(1, 3, 4, 4), 3, 8), *scale), *scale)
+    assert check(net, x).layers[0].float_error < 0.03
+
+
+def test_calibration_that_finds_the_files_own_scale_does_not_change_the_cycles(net):
+    x, scale = net.input(1, 256), (np.float32(1 / 64), np.uint8(0))
+    codes = net.QuantizeLinear(net.Transpose(x), *scale)
+    path = net.save(net.Neg(x), net.Neg(net.DequantizeLinear(codes, *scale)))
+    samples = np.arange(256, dtype=np.float32)[None] / 64
+    assert gridbeat.compile(path, "tiny").run(samples).report.cycles == gridbeat.compile(path, "tiny").estimate().cycles

@@ -160,9 +160,8 @@ class ImportedModel(Model):
                 real = lowering.real_values(name, view, stored[view.tensor.name])
                 whole = expected[name].reshape(self._plan.network.values[name].shape)
                 truth = whole[self._plan.unpadded.get(name, ...)].astype(np.float64).reshape(real.shape)
-                if clamp := self._scales.clamp_of(name):  # the scale need not reach what nothing reads
-                    real, truth = np.clip([real, truth], clamp.low, clamp.high)
                 kept = self._scales.masks.unmasked(name, truth)
+                real, truth = np.clip([real, truth], *self._scales.bounds_of(name))
                 squares[layer] += np.square(real[kept] - truth[kept]).sum(), np.square(truth[kept]).sum()
         return {layer: math.sqrt(error / size) for layer, (error, size) in squares.items() if size}
 

@@ -62,6 +62,7 @@ class Scales:
         self._plan = plan
         self._readers = readers_of(plan.steps)
         self.masks = Masks(plan)
+        self._in_file = {step.quantisation for step in plan.steps if isinstance(step, Quantise)}
         made = {step.output: step for step in plan.steps if isinstance(step, Arithmetic | Concat | Pad)}
         on_host = [*plan.network.inputs, *(n for step in plan.steps if isinstance(step, Host) for n in step.outputs)]
         entering = [name for name in on_host if any(not isinstance(step, Host) for step in self._readers[name])]
@@ -72,7 +73,7 @@ class Scales:
         wanted = entering + [name for name, step in free.items() if self._worth_measuring(step)] if needed else []
         self._measured = {name: self.final_form(name, through_concat=True) for name in wanted}
         for name in entering:
-            if clamp := self.clamp_of(self._measured[name]):  # no codes are spent on what it removes
+            if clamp := self._clamp_of(self._measured[name]):  # no codes are spent on what it removes
                 self._measured[name] = clamp.output
         self.to_measure = list(dict.fromkeys(self._measured.values()))
         """The values whose ranges calibration must find."""
@@ -87,10 +88,11 @@ class Scales:
             name = reader.output
         return name
 
-    def clamp_of(self, name: str) -> Scale | None:
-        """The value's only reader, if that only clamps it."""
-        reader = self._plan.only_reader(name, self._readers)
-        return reader if isinstance(reader, Scale) and reader.only_clamps else None
+    def bounds_of(self, name: str) -> tuple[float, float]:
+        """The model itself cuts the value to these before it uses it, so its scale need reach no further."""
+        if clamp := self._clamp_of(self.final_form(name, through_concat=True)):
+            return clamp.low, clamp.high
+        return fixed.range if (fixed := self._from_file(name)) else (-math.inf, math.inf)
 
     def unmoved_form(self, name: str) -> str:
         """As `final_form`, but only as far as the shape stays the same."""
@@ -100,9 +102,14 @@ class Scales:
 
     def of(self, name: str, ranges: Ranges | None) -> Quantisation | None:
         """None where the scale follows from the step's inputs."""
-        if name in self._measured:
-            return PLACEHOLDER if ranges is None else Quantisation.covering(*ranges[self._measured[name]])
-        return self._fixed.get(name)
+        if name not in self._measured:
+            return self._fixed.get(name)
+        if ranges is None:
+            return PLACEHOLDER
+        measured = Quantisation.covering(*ranges[self._measured[name]])
+        if measured in self._in_file:  # the match would save a layer that an estimate cannot know to leave out
+            return Quantisation(math.nextafter(measured.scale, math.inf), measured.zero_point)
+        return measured
 
     def of_result(self, step: Step, inputs: list[Quantisation], ranges: Ranges | None) -> Quantisation:
         if found := self.of(step.output, ranges) or _bounded(step):
@@ -115,6 +122,10 @@ class Scales:
         if len(set(inputs)) == 1 and all(low <= value <= high for value in forced):
             return inputs[0]
         return Quantisation.covering(min([low, *forced]), max([high, *forced]))
+
+    def _clamp_of(self, name: str) -> Scale | None:
+        reader = self._plan.only_reader(name, self._readers)
+        return reader if isinstance(reader, Scale) and reader.only_clamps else None
 
     def _worth_measuring(self, step: Step) -> bool:
         # A probability that leaves the model keeps its whole range, or confident answers would tie at the top.
