@@ -1,5 +1,7 @@
 """The `gridbeat` command. Each command imports what it needs when it runs, so that `--help` starts at once."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -13,6 +15,8 @@ from gridbeat.errors import GridbeatError
 from gridbeat.render.words import printable
 
 BAD_INPUT = 2
+COLLECT_AFTER = 50_000
+"""New objects between garbage collections. At Python's default they take a fifth of a short run."""
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -45,6 +49,9 @@ def _top(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 when done, 1 when a comparison failed, and 2 for bad input or a missing tool."""
+    if arguments is None:  # the process is ours, and nearly all that it makes lives to its end
+        gc.set_threshold(COLLECT_AFTER)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a name that the terminal's encoding lacks
     try:

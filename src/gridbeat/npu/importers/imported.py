@@ -121,10 +121,19 @@ class ImportedModel(Model):
             raise ModelError(f"{self._path}: {self._only_estimates}, or use `estimate`, which needs no weights")
 
     def graph(self, calibration: Samples | None = None) -> Graph:
-        if calibration is not None and self.needs_calibration:
-            self.require_weights()
+        if calibration is None or not self.needs_calibration:
+            return self._uncalibrated
+        self.require_weights()
+        return self._lowered(calibration)
+
+    @cached_property
+    def _uncalibrated(self) -> Graph:
+        """It is the same for every chip."""
+        return self._lowered(None)
+
+    def _lowered(self, calibration: Samples | None) -> Graph:
         with _naming(self._path):
-            if calibration is not None and self.needs_calibration:
+            if calibration is not None:
                 lowering = self._calibrated(calibration)
             else:
                 with_weights = not self.needs_calibration and not self._only_estimates
