@@ -6,9 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from gridbeat.errors import InputError
+from gridbeat.samples.shapes import Shape
 from gridbeat.samples.stream import Array, Stream, chunks, converted
-
-Shape = tuple[int, ...]
 
 
 class Signature(Protocol):
