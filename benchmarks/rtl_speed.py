@@ -27,8 +27,9 @@ def main():
     command = Path(sys.executable).with_name("gridbeat")
     job = [arguments.model, "--chip", arguments.chip, "--input", arguments.samples, "--limit", 1]
     cycles = gridbeat.compile(arguments.model, gridbeat.load_chip(arguments.chip)).estimate().cycles
-    build = "import sys, gridbeat; from gridbeat.npu import geometry, rtl; chip = gridbeat.load_chip(sys.argv[1]); "
-    build += "rtl.harness.build(rtl.design(chip), geometry.geometry_of(chip), trace=False)"
+    build = "import sys, gridbeat; from gridbeat.npu import bench; from gridbeat.npu.machine import geometry; "
+    build += "chip = gridbeat.load_chip(sys.argv[1]); "
+    build += "bench.harness.build(bench.design(chip), geometry.geometry_of(chip), trace=False)"
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"GRIDBEAT_CACHE": arguments.cache or folder, "CCACHE_DISABLE": "1"}
         steps = {

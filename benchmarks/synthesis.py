@@ -10,7 +10,7 @@ from functools import partial
 from gridbeat import toolchain
 from gridbeat.activation import Mode, rtl
 from gridbeat.activation.modes import FUNCTIONS
-from gridbeat.npu.hw.array import SystolicArray
+from gridbeat.npu.circuit.array import SystolicArray
 
 COLUMNS = ("gates", "cells", "luts", "flip_flops", "dsps")
 
@@ -28,7 +28,7 @@ def chains(rows, cols):
     found = []
     for name, built in ("dense only", False), ("with chains", True):
         array = partial(SystolicArray, rows, cols, built)
-        found.append(sizes(toolchain.Design("systolic_array", array, array.args, ("npu/hw",))))
+        found.append(sizes(toolchain.Design("systolic_array", array, array.args, ("npu/circuit",))))
         show(f"{rows}x{cols}, {name}", found[-1])
     show("added", [both / dense - 1 for dense, both in zip(*found, strict=True)], ".1%")
 

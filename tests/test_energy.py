@@ -2,7 +2,7 @@ import pytest
 
 from gridbeat.chip import load_chip
 from gridbeat.chip.keys import DEFAULTS
-from gridbeat.energy import priced
+from gridbeat.costs.energy import priced
 from gridbeat.report import NPU_EVENTS, LayerReport, Report, SpikingReport
 
 SPIKING_EVENTS = ("synaptic_events", "neuron_updates", "local_packets", "router_packets", "core_cycles")

@@ -1,7 +1,7 @@
 import numpy as np
 from support.networks import OPTIONS, random_chip, random_network
 
-from gridbeat.npu import isa, timing
+from gridbeat.npu import machine, timing
 from gridbeat.npu.accounting import account
 from gridbeat.npu.accounting.timeline import timeline
 from gridbeat.npu.compiler import compile_segment
@@ -42,8 +42,8 @@ def test_a_timeline_keeps_each_engines_busy_time_however_few_its_spans():
 def test_instructions_survive_encoding():
     for compiled in programs(20):
         program = compiled.binary.instructions
-        data = isa.encode(program)
-        assert len(data) == len(program) * isa.INSTRUCTION_BYTES
+        data = machine.encode(program)
+        assert len(data) == len(program) * machine.INSTRUCTION_BYTES
         assert [repr(each).replace("True", "1").replace("False", "0") for each in program] == [
-            repr(each).replace("False", "0") for each in isa.decode(data)
+            repr(each).replace("False", "0") for each in machine.decode(data)
         ]

@@ -3,9 +3,9 @@
 import numpy as np
 
 from gridbeat.chip import load_chip
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.binary import Binary, Region
-from gridbeat.npu.geometry import geometry_of, round_up
+from gridbeat.npu.machine.geometry import geometry_of, round_up
 from gridbeat.npu.sim import Simulator
 
 DRAM_BYTES = 1 << 16
@@ -27,20 +27,20 @@ GEOMETRIES = {
 
 
 def share(processor=0, rows=1 << 20, tiles=1 << 20, **fields):
-    return isa.Assign(processor=processor, rows=rows, tiles=tiles, **fields)
+    return machine.Assign(processor=processor, rows=rows, tiles=tiles, **fields)
 
 
 def raw_binary(g, instructions, dram_bytes=DRAM_BYTES):
-    code = np.frombuffer(isa.encode(instructions), np.uint8)
+    code = np.frombuffer(machine.encode(instructions), np.uint8)
     program = Region("program", 0, code.size // g.word_bytes, lambda: code)
     return Binary(g, tuple(instructions), (0,) * len(instructions), ("only",), (program,), {}, {}, dram_bytes)
 
 
 def assemble(g, *body):
     """The body starts at instruction 2."""
-    fetch = isa.Fetch(first=2, count=round_up(len(body) + 1, 2))
-    halt = isa.Wait(waits=isa.Waits(0, 0, 0, 0), halt=True)
-    return raw_binary(g, [fetch, isa.Wait(waits=isa.Waits(dma=0)), *body, halt])
+    fetch = machine.Fetch(first=2, count=round_up(len(body) + 1, 2))
+    halt = machine.Wait(waits=machine.Waits(0, 0, 0, 0), halt=True)
+    return raw_binary(g, [fetch, machine.Wait(waits=machine.Waits(dma=0)), *body, halt])
 
 
 class Bench:

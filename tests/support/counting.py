@@ -6,7 +6,7 @@ from support.dataflow import chain_outputs
 from support.expansion import expand
 
 from gridbeat.activation import Mode
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 
 
 def _through_unit(events, mode, values):
@@ -20,12 +20,12 @@ def _accumulate(events, i, values):
 
 
 def _count_port(events, instruction, i, processor, g):
-    if isinstance(instruction, isa.Fill):
+    if isinstance(instruction, machine.Fill):
         slots = i.runs * i.length
         events.update(buffer_read_words=slots * g.slot_words, column_write_bytes=slots * g.slot_channels)
         return
     rows = min(i.rows, processor.rows)
-    if isinstance(instruction, isa.Gather):
+    if isinstance(instruction, machine.Gather):
         events["buffer_read_words"] += i.planes * i.kernel_rows * i.span * g.slot_words
         events["row_write_bytes"] += rows * i.planes * i.kernel_rows * i.taps * g.slot_channels
         return
@@ -36,7 +36,7 @@ def _count_port(events, instruction, i, processor, g):
 
 def _count_compute(events, instruction, i, processor, g):
     rows = min(i.rows, processor.rows)
-    if isinstance(instruction, isa.Softmax):
+    if isinstance(instruction, machine.Softmax):
         values = rows * i.channels
         reads = values * (i.find_maximum + i.exponentiate)
         events.update(vector_operations=reads, column_read_bytes=reads)
@@ -44,25 +44,25 @@ def _count_compute(events, instruction, i, processor, g):
         _through_unit(events, Mode.SOFTMAX, values * i.exponentiate)
         _through_unit(events, Mode.NORMALISE, values * i.divide)
         return
-    tiles = min(i.tiles if isinstance(instruction, isa.Multiply) else i.groups, processor.tiles)
+    tiles = min(i.tiles if isinstance(instruction, machine.Multiply) else i.groups, processor.tiles)
     lanes = tiles * g.cols
     match instruction:
-        case isa.Multiply():
+        case machine.Multiply():
             products = instruction.products(g.slot_channels)
             events.update(macs=lanes * rows * products, link_hops=lanes * rows * (2 * products + (i.rows + 1) / 2))
             events.update(row_read_bytes=tiles * rows * products, column_read_bytes=lanes * products)
             _accumulate(events, i, lanes * rows)
-        case isa.Chain():
+        case machine.Chain():
             inputs = (1 + i.interleaved) * i.strips * i.strip_rows * i.strip_width
             events.update(macs=lanes * inputs * i.length, column_read_bytes=lanes * (i.length + inputs))
             events["link_hops"] += lanes * (sum(range(i.length + 1)) + 2 * inputs * i.length)
             twin, row, _, _ = chain_outputs(i)
             _accumulate(events, i, lanes * int((row + twin * i.twin_rows < rows).sum()))
-        case isa.Pool():
+        case machine.Pool():
             taps = lanes * rows * i.columns * i.kernel_rows * i.kernel_columns
             events.update(vector_operations=taps, column_read_bytes=taps)
             _accumulate(events, i, lanes * rows * i.columns)
-        case isa.Vector():
+        case machine.Vector():
             values = lanes * rows * i.columns
             events.update(vector_operations=values, column_read_bytes=values)
             _through_unit(events, i.mode, values * i.activate)
@@ -77,13 +77,13 @@ def count_events(binary):
         if execution.index < 0:
             continue
         events["instructions"] += 1
-        if isinstance(instruction, isa.Fetch):
-            events["dram_read_bytes"] += i.count * isa.INSTRUCTION_BYTES
-        elif isinstance(instruction, isa.Transfer):
-            dram, buffer = ("read", "write") if isinstance(instruction, isa.Load) else ("write", "read")
+        if isinstance(instruction, machine.Fetch):
+            events["dram_read_bytes"] += i.count * machine.INSTRUCTION_BYTES
+        elif isinstance(instruction, machine.Transfer):
+            dram, buffer = ("read", "write") if isinstance(instruction, machine.Load) else ("write", "read")
             events[f"dram_{dram}_bytes"] += i.blocks * i.runs * i.beats * g.beat_bytes
             events[f"buffer_{buffer}_words"] += i.blocks * i.runs * i.length
-        count = _count_compute if instruction.engine == isa.Engine.COMPUTE else _count_port
+        count = _count_compute if instruction.engine == machine.Engine.COMPUTE else _count_port
         for processor in execution.processors:
             count(events, instruction, i, processor, g)
     return events

@@ -6,7 +6,7 @@ to an output, and `memory.read(cells)` adds the cells that they were made from. 
 
 import numpy as np
 
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 
 
 def grid(start, *loops):
@@ -181,8 +181,14 @@ def softmax(i, g, processor, m):
         m.columns.read((i.source + plane * i.plane_stride + r * g.tiles_per_slot + group) * g.cols + column)
 
 
-TRANSFERS = {isa.Load: load, isa.Save: save}
+TRANSFERS = {machine.Load: load, machine.Save: save}
 ON_PROCESSORS = {
-    **{isa.Fill: fill, isa.Gather: gather, isa.Store: store},
-    **{isa.Multiply: multiply, isa.Chain: chain, isa.Pool: pool, isa.Vector: vector, isa.Softmax: softmax},
+    **{machine.Fill: fill, machine.Gather: gather, machine.Store: store},
+    **{
+        machine.Multiply: multiply,
+        machine.Chain: chain,
+        machine.Pool: pool,
+        machine.Vector: vector,
+        machine.Softmax: softmax,
+    },
 }

@@ -4,15 +4,15 @@ import dataclasses
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from gridbeat.npu import isa
-from gridbeat.npu.geometry import REGISTERS
+from gridbeat.npu import machine
+from gridbeat.npu.machine.geometry import REGISTERS
 
 
 class Working(NamedTuple):
     """A processor that is not gated."""
 
     number: int
-    share: isa.Assign
+    share: machine.Assign
     rows: int
     tiles: int
 
@@ -20,7 +20,7 @@ class Working(NamedTuple):
 @dataclasses.dataclass(slots=True)
 class Execution:
     index: int
-    instruction: isa.Instruction
+    instruction: machine.Instruction
     fields: SimpleNamespace
     """The instruction's, with each operand as a number."""
     processors: list[Working]
@@ -41,7 +41,7 @@ def signed32(value):
 def _resolved(instruction, registers):
     values = {name: getattr(instruction, name) for name in instruction.__dataclass_fields__}
     for name, value in values.items():
-        if isinstance(value, isa.Operand):
+        if isinstance(value, machine.Operand):
             values[name] = signed32(value.offset + registers[value.register])
     return SimpleNamespace(**values)
 
@@ -58,7 +58,7 @@ def _update(updates, registers, carry):
 
 
 def _working(shares, registers):
-    rows, tiles = registers[isa.ROWS_DONE], registers[isa.TILES_DONE]
+    rows, tiles = registers[machine.ROWS_DONE], registers[machine.TILES_DONE]
     everyone = (Working(number, share, share.rows - rows, share.tiles - tiles) for number, share in shares.items())
     return [processor for processor in everyone if processor.rows > 0 and processor.tiles > 0]
 
@@ -66,7 +66,7 @@ def _working(shares, registers):
 def expand(binary):
     """Yields executions in the order of dispatch. The first is the boot fetch, with index -1."""
     registers, carry, shares, repeats = [0] * REGISTERS, False, {}, []
-    boot = isa.Fetch(count=isa.BOOT_INSTRUCTIONS)
+    boot = machine.Fetch(count=machine.BOOT_INSTRUCTIONS)
     yield Execution(-1, boot, _resolved(boot, registers), [], 0, (0, 0, 0, 0))
     control = (1, 0, 0, 0)
     # For each engine and instruction: what has finished when that starts.
@@ -77,28 +77,28 @@ def expand(binary):
         finished = control
         if i.engine is not None and queues[i.engine]:
             finished = tuple(map(max, finished, queues[i.engine][-1]))
-        if i.engine is not None or isinstance(i, isa.Wait):
+        if i.engine is not None or isinstance(i, machine.Wait):
             for engine, lag in enumerate(i.waits):
                 count = len(queues[engine]) - lag
-                if lag != isa.NO_WAIT and count > 0:
+                if lag != machine.NO_WAIT and count > 0:
                     known = queues[engine][count - 1]
                     finished = tuple(map(max, finished, (*known[:engine], count, *known[engine + 1 :])))
         if i.engine is None:
             yield Execution(index, i, None, [], 0, finished)
             control = finished
         else:
-            processors = [] if i.engine == isa.Engine.DMA else _working(shares, registers)
+            processors = [] if i.engine == machine.Engine.DMA else _working(shares, registers)
             yield Execution(index, i, _resolved(i, registers), processors, len(queues[i.engine]), finished)
             queues[i.engine].append(finished)
         index += 1
         match i:
-            case isa.Wait() if i.halt:
+            case machine.Wait() if i.halt:
                 return
-            case isa.Assign():
+            case machine.Assign():
                 shares[i.processor] = i
-            case isa.Repeat():
+            case machine.Repeat():
                 repeats.append((index, i.count))
-            case isa.Step():
+            case machine.Step():
                 carry = _update(i.updates, registers, carry)
                 if i.closes:
                     start, count = repeats.pop()

@@ -10,10 +10,10 @@ import numpy as np
 from support.dataflow import ON_PROCESSORS, TRANSFERS
 from support.expansion import expand
 
-from gridbeat.npu import isa
-from gridbeat.npu.geometry import ACCUMULATOR_BANKS, PARAMETER_ENTRIES
+from gridbeat.npu import machine
+from gridbeat.npu.machine.geometry import ACCUMULATOR_BANKS, PARAMETER_ENTRIES
 
-DMA, FILL, COMPUTE, STORE = isa.Engine
+DMA, FILL, COMPUTE, STORE = machine.Engine
 
 
 class Walk:
@@ -97,11 +97,11 @@ def _accumulator_banks(execution, g):
     """All that the instruction spans, whatever the share has left."""
     i = execution.fields
     match execution.instruction:
-        case isa.Store():
+        case machine.Store():
             entries = i.planes * i.groups * i.rows * (1 if i.spread else i.inner)
-        case isa.Multiply():
+        case machine.Multiply():
             entries = i.tiles * i.rows
-        case isa.Softmax():
+        case machine.Softmax():
             entries = -(-i.channels // g.cols) * i.rows * (i.exponentiate or i.divide)
         case _:
             entries = i.groups * i.rows * i.columns
@@ -120,12 +120,12 @@ def _check_program_memory(walk, executions):
                 walk.complain("program memory: missing, or overwritten early", execution)
             elif finished[DMA] <= fetch.turn:
                 walk.complain("program memory: read after write", fetch, execution)
-        if isinstance(i, isa.Fetch):
+        if isinstance(i, machine.Fetch):
             for number in range(i.first, i.first + i.count):
                 # Fetching an instruction over itself changes nothing.
                 if ring.get(number % entries, (None,))[0] != number:
                     ring[number % entries] = number, execution
-        elif isinstance(i, isa.Wait):
+        elif isinstance(i, machine.Wait):
             finished = execution.finished
     for last in {execution.instruction.engine: execution for execution in executions}.values():
         if not last.precedes(executions[-1]):

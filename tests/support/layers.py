@@ -3,9 +3,10 @@
 import numpy as np
 from support.networks import Builder
 
-from gridbeat.npu import graph, reference
+from gridbeat.npu import graph
 from gridbeat.npu.accounting import account
 from gridbeat.npu.compiler import Options, compile_segment
+from gridbeat.npu.graph import reference
 from gridbeat.npu.sim import Simulator
 
 

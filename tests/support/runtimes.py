@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gridbeat.npu import reference
+from gridbeat.npu.graph import reference
 from gridbeat.npu.importers import load_model
 from gridbeat.npu.ports import run_graph
 

@@ -1,4 +1,4 @@
-"""The five stages as integer arithmetic on arrays. `hw.py` has the same stages as a circuit."""
+"""The five stages as integer arithmetic on arrays. `circuit.py` has the same stages as a circuit."""
 
 from itertools import zip_longest
 from typing import Any

@@ -6,7 +6,7 @@ from amaranth import EnableInserter, Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from gridbeat.activation.hw import ActivationPipeline, operand_shapes, result_shape
+from gridbeat.activation.circuit import ActivationPipeline, operand_shapes, result_shape
 from gridbeat.activation.modes import Mode
 from gridbeat.activation.widths import Widths
 

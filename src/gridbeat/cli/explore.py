@@ -38,7 +38,7 @@ def sweep(
     json_file: Annotated[Path | None, option("--json", "FILE", "Write the rows as JSON too.")] = None,
 ) -> None:
     """A row for each model and chip, and their Pareto front."""
-    from gridbeat import sweeps
+    from gridbeat import studies
     from gridbeat.chip.keys import parse_value
     from gridbeat.cli.output import progress_bar, staged
     from gridbeat.render.fronts import print_fronts
@@ -60,7 +60,7 @@ def sweep(
             counts.append(done)
             bar(done, total)
 
-        rows = sweeps.sweep(
+        rows = studies.sweep(
             models, axes, out, chip=chip.chip, overrides=chip.overrides(), input=input,
             jobs=jobs, scheduler=scheduler, progress=progress, **options,
         )  # fmt: skip

@@ -14,6 +14,8 @@ from gridbeat.render.words import printable
 
 Unit = Literal["npu", "activation", "spiking"]
 
+BENCHES = {"npu": "gridbeat.npu.bench", "spiking": "gridbeat.spiking.rtl", "activation": "gridbeat.activation.rtl"}
+
 
 def rtl(
     out: Annotated[Path, option("--out", "DIR", "The folder to write to.")],
@@ -42,7 +44,7 @@ def rtl(
                 raise InputError(f"{model} does not run on --unit {unit}; use --unit {own}, or leave out --model")
             job = prepare(model, chip, samples, npu, spiking, "any samples")
             bench = job.program.write_test_bench(scratch, job.samples.x)
-            made = [*import_module(f"gridbeat.{own}.rtl").write_rtl(job.program.chip, scratch), *bench]
+            made = [*import_module(BENCHES[own]).write_rtl(job.program.chip, scratch), *bench]
             notes = [*job.samples.notes, *job.samples.warnings]
         written = write_files(out, {path.name: path.read_text(encoding="utf-8") for path in made})
     for line in notes:
@@ -63,7 +65,7 @@ def synth(
     from gridbeat.render.terminal import plain_console, table_of
     from gridbeat.toolchain import synthesise
 
-    design = import_module(f"gridbeat.{unit}.rtl").design(chip.load().chip)
+    design = import_module(BENCHES[unit]).design(chip.load().chip)
     with staged({"json": json}, [Path(chip.chip)]) as files, progress_bar("synthesising"):
         found = synthesise(design, route=route, device=device)
         if json:

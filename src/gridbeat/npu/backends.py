@@ -38,7 +38,7 @@ class Verilog:
     """Runs segments on the circuit, and adds up the cycles that it counts."""
 
     def __init__(self, build: Build, vcd: Path | None) -> None:
-        from gridbeat.npu.rtl import Circuit
+        from gridbeat.npu.bench import Circuit
 
         if not build.compiled:
             raise InputError("every layer of the model runs on the host, so the Verilog has nothing to do; use `run`")

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridbeat.errors import FitError
-from gridbeat.npu import isa
-from gridbeat.npu.geometry import Geometry
+from gridbeat.npu import machine
 from gridbeat.npu.graph import Array
 from gridbeat.npu.layout import Layout
+from gridbeat.npu.machine.geometry import Geometry
 
 MAX_DRAM_BYTES = 1 << 31
 
@@ -40,7 +40,7 @@ class Placed:
 @dataclass(frozen=True, eq=False)
 class Binary:
     geometry: Geometry
-    instructions: tuple[isa.Instruction, ...]
+    instructions: tuple[machine.Instruction, ...]
     layer_of: tuple[int, ...]
     """For each instruction, the index of its layer. A `Wait` with `mark` ends each layer, the last with `halt`."""
     layer_names: tuple[str, ...]

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from gridbeat.npu.geometry import Geometry, ceil_div, round_up
 from gridbeat.npu.graph import Array, Pair
+from gridbeat.npu.machine.geometry import Geometry, ceil_div, round_up
 
 
 @dataclass(frozen=True)

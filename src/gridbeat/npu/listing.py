@@ -3,22 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import fields
 
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.binary import Binary
 
 
-def _operand(operand: isa.Operand) -> str:
+def _operand(operand: machine.Operand) -> str:
     if not operand.register:
         return str(operand.offset)
     return f"r{operand.register}{operand.offset:+}" if operand.offset else f"r{operand.register}"
 
 
-def _update(update: isa.Update) -> str:
-    text = f"r{update.target}={_operand(isa.Operand(update.amount, update.source))}"
+def _update(update: machine.Update) -> str:
+    text = f"r{update.target}={_operand(machine.Operand(update.amount, update.source))}"
     return f"{'carry:' * update.on_carry}{text}{f'%{update.limit}' if update.limit else ''}"
 
 
-def _arguments(instruction: isa.Instruction) -> Iterator[str]:
+def _arguments(instruction: machine.Instruction) -> Iterator[str]:
     """Fields that have their default value are left out."""
     for field in fields(instruction):
         value = getattr(instruction, field.name)
@@ -26,11 +26,11 @@ def _arguments(instruction: isa.Instruction) -> Iterator[str]:
             continue
         if field.name == "updates":
             yield from map(_update, value)
-        elif isinstance(value, isa.Operand):
+        elif isinstance(value, machine.Operand):
             yield f"{field.name}={_operand(value)}"
         else:
             yield field.name if isinstance(field.default, bool) else f"{field.name}={value}"
-    waits = [f"{engine}<={lag}" for engine, lag in instruction.waits._asdict().items() if lag != isa.NO_WAIT]
+    waits = [f"{engine}<={lag}" for engine, lag in instruction.waits._asdict().items() if lag != machine.NO_WAIT]
     if waits:
         yield f"after({', '.join(waits)})"
 
@@ -47,7 +47,9 @@ def listing(binary: Binary) -> str:
             lines.append(f"layer {_printable(binary.layer_names[layer])}")
         words = " ".join([type(instruction).__name__.lower(), *_arguments(instruction)])
         lines.append(f"{position:7}  {'  ' * depth}{words}")
-        depth += isinstance(instruction, isa.Repeat) - (isinstance(instruction, isa.Step) and instruction.closes)
+        depth += isinstance(instruction, machine.Repeat) - (
+            isinstance(instruction, machine.Step) and instruction.closes
+        )
     size = binary.geometry.word_bytes
     lines += ["", f"DRAM address map: {binary.dram_bytes:,} bytes; instructions address it in words of {size}"]
     lines += [

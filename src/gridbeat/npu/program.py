@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gridbeat.chip import Chip
-from gridbeat.energy import priced
+from gridbeat.costs.energy import priced
 from gridbeat.errors import InputError
 from gridbeat.npu import reporting, scoring
 from gridbeat.npu.backends import Build, Verilog
@@ -111,7 +111,7 @@ class NpuProgram:
             return self._result(backend, samples, outputs, classes, verilog)
         runner: SegmentRunner = build.simulate
         if backend == "reference":
-            from gridbeat.npu.reference import run_segment as runner
+            from gridbeat.npu.graph.reference import run_segment as runner
         return self._result(backend, samples, run_graph(build.graph, samples, runner, progress), classes)
 
     def verify(self, x: Any, *, progress: Progress | None = None, vcd: Path | None = None) -> Verdict:
@@ -124,7 +124,7 @@ class NpuProgram:
 
     def write_test_bench(self, out: Path, x: Any = None) -> list[Path]:
         """Memory images, expected outputs and a self-checking bench for the first batch of `x`, or for seeded noise."""
-        from gridbeat.npu import rtl
+        from gridbeat.npu import bench
 
         samples, _ = self._take(self._noise() if x is None else x, None)
         build, cases = self._calibrated(samples), []
@@ -134,7 +134,7 @@ class NpuProgram:
             return cases[-1][2]
 
         run_batch(build.graph, take_batch(build.graph, samples, 0), record)
-        return rtl.write_test_bench(out, cases)
+        return bench.write_test_bench(out, cases)
 
     @cached_property
     def _shaped(self) -> Build:

@@ -11,7 +11,7 @@ import nir
 import numpy as np
 
 from gridbeat.chip import Chip
-from gridbeat.energy import priced
+from gridbeat.costs.energy import priced
 from gridbeat.errors import InputError
 from gridbeat.report import Report, Result, Verdict
 from gridbeat.samples.loading import class_labels

@@ -5,7 +5,7 @@ import pytest
 from support.layers import checked, convolution, cost, instructions
 
 from gridbeat.chip import load_chip
-from gridbeat.npu import isa, timing
+from gridbeat.npu import machine, timing
 from gridbeat.npu.compiler import Options
 
 FOUR_BY_32 = load_chip("edge", {"npu.rows": 32, "npu.cols": 32, "memory.port_bytes": 64})
@@ -58,8 +58,10 @@ def test_tiles_follow_each_other_without_a_gap(channels):
     chip = load_chip("edge", {"npu.processors": 1, "npu.cols": 8})
     compiled = checked(convolution((8, 16), channels, 64), chip, Options("even"))
     program = compiled.binary.instructions
-    runs = [moment for moment in timing.trace(compiled.binary) if isinstance(program[moment.position], isa.Multiply)]
-    (multiply,) = instructions(compiled, isa.Multiply)
+    runs = [
+        moment for moment in timing.trace(compiled.binary) if isinstance(program[moment.position], machine.Multiply)
+    ]
+    (multiply,) = instructions(compiled, machine.Multiply)
     assert min(np.diff([moment.start for moment in runs])) == multiply.tiles * max(multiply.products(16), 16)
 
 

@@ -5,7 +5,7 @@ from support.layers import checked, cost, depthwise, instructions
 
 from gridbeat.chip import load_chip
 from gridbeat.errors import InputError
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.compiler import Options, compile_segment
 
 EDGE, TINY = load_chip("edge"), load_chip("tiny")
@@ -24,13 +24,13 @@ def test_a_second_stream_nearly_halves_the_time_and_dense_is_slowest():
 @pytest.mark.parametrize(("rows", "width", "length"), [(16, 6, 15), (32, 14, 31)])
 def test_the_strip_is_as_wide_as_the_column_allows(rows, width, length):
     chip = load_chip("edge", {"npu.rows": rows})
-    (chain,) = instructions(checked(depthwise((24, 24), 64), chip, Options(depthwise="interleaved")), isa.Chain)
+    (chain,) = instructions(checked(depthwise((24, 24), 64), chip, Options(depthwise="interleaved")), machine.Chain)
     assert (chain.strip_width, chain.length) == (width, length)
 
 
 def test_a_single_column_of_pixels_interleaves_two_bands():
     compiled = checked(depthwise((200, 1), 16, kernel=1), EDGE, Options(depthwise="interleaved"))
-    assert all(chain.interleaved and chain.twin_rows for chain in instructions(compiled, isa.Chain))
+    assert all(chain.interleaved and chain.twin_rows for chain in instructions(compiled, machine.Chain))
 
 
 @pytest.mark.parametrize("mode", ["interleaved", "spaced"])
@@ -58,14 +58,14 @@ def test_the_compiler_takes_the_dense_mapping_where_that_is_faster():
 
 def test_a_chip_without_chains_uses_the_dense_mapping_and_refuses_a_forced_chain():
     chip, layer = load_chip("tiny", {"npu.chains": False}), depthwise((6, 6), 8)
-    assert not instructions(checked(layer, chip), isa.Chain)
+    assert not instructions(checked(layer, chip), machine.Chain)
     with pytest.raises(InputError, match=r"npu\.chains"):
         compile_segment(layer[0], chip, Options(depthwise="spaced"))
 
 
 def test_options_for_one_layer_win_over_the_general_ones():
     options = Options(depthwise="dense", layers={"depth*": {"depthwise": "spaced"}, "other": {"allocation": "even"}})
-    (chain,) = instructions(checked(depthwise((6, 6), 8), EDGE, options), isa.Chain)
+    (chain,) = instructions(checked(depthwise((6, 6), 8), EDGE, options), machine.Chain)
     assert not chain.interleaved
 
 

@@ -8,7 +8,7 @@ from support.networks import Builder, chip
 
 from gridbeat.chip import load_chip
 from gridbeat.errors import FitError
-from gridbeat.npu import graph, isa, timing
+from gridbeat.npu import graph, machine, timing
 from gridbeat.npu.accounting import account
 from gridbeat.npu.compiler import compile_segment
 
@@ -26,7 +26,7 @@ def stack(size, widths):
 def test_dead_tensors_give_their_room_to_later_ones():
     small = load_chip("edge", {"memory.buffer_kib": 64})
     compiled = checked(stack((32, 32), [16] * 12), small)
-    assert len(instructions(compiled, isa.Save)) == 1
+    assert len(instructions(compiled, machine.Save)) == 1
 
 
 def test_weights_arrive_while_earlier_layers_compute():

@@ -12,7 +12,7 @@ import pytest
 from support.onnx_models import assert_close
 
 from gridbeat.errors import GridbeatError
-from gridbeat.npu import reference
+from gridbeat.npu.graph import reference
 from gridbeat.npu.importers import load_model
 from gridbeat.npu.importers.formats.onnx_rewrites import REWRITES
 from gridbeat.npu.importers.operators import OPERATORS

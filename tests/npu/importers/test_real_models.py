@@ -9,8 +9,8 @@ from support.real_samples import samples_for
 from support.runtimes import cosine, kinds_of, layers_of, run_litert, run_onnxruntime, run_reference
 
 from gridbeat.errors import ModelError
-from gridbeat.npu import ports, reference
-from gridbeat.npu.graph import Softmax
+from gridbeat.npu import ports
+from gridbeat.npu.graph import Softmax, reference
 from gridbeat.npu.importers import load_model
 
 LIGHT = sorted((Path(onnx.__file__).parent / "backend" / "test" / "data" / "light").glob("*.onnx"))

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from support.assembly import GEOMETRIES, Bench, geometry, share
 
-from gridbeat.npu import isa
-from gridbeat.npu.isa import Operand
+from gridbeat.npu import machine
+from gridbeat.npu.machine import Operand
 
 
 def near_end(weights, sent):
@@ -30,7 +30,7 @@ def test_the_register_model_gives_the_worked_example():
 
 
 def test_the_simulator_gives_the_worked_example():
-    chain = isa.Chain(
+    chain = machine.Chain(
         **{"rows": 2, "columns": 2, "width": 4, "height": 3, "kernel_rows": 2, "kernel_columns": 2, "pitch": 4},
         **{"weights": Operand(20), "length": 4, "strip_rows": 3, "strip_width": 2, "interleaved": True},
         **{"twin_columns": 1, "twin_x": 2, "twin_source": 2, "twin_accumulator": 1},
@@ -83,7 +83,7 @@ def test_a_chain_gives_what_its_registers_would(g, twins, kernel, stride, strip_
         strips = -(-strips // 2)
         twin_columns = strips * strip_outputs
     twin_y, twin_x, length = twin_rows * stride[0], twin_columns * stride[1], (kernel[0] - 1) * strip_width + kernel[1]
-    chain = isa.Chain(
+    chain = machine.Chain(
         source=Operand(40 - pitch - g.tiles_per_slot),
         groups=groups,
         rows=rows,
@@ -127,6 +127,6 @@ def test_a_chain_gives_what_its_registers_would(g, twins, kernel, stride, strip_
 
 
 def test_a_strip_larger_than_the_hosts_working_space_goes_in_bands():
-    chain = isa.Chain(rows=5, width=1, height=9, pitch=2, strip_rows=9, strip_width=30000, stride_y=2)
+    chain = machine.Chain(rows=5, width=1, height=9, pitch=2, strip_rows=9, strip_width=30000, stride_y=2)
     bench = Bench(geometry(), share(), chain).run()
     np.testing.assert_array_equal(bench.sums[0, :5], bench.columns[0, :17:4] * bench.columns[0, 0].astype(int))

@@ -11,7 +11,7 @@ from support.counting import count_events
 from support.hazards import find_hazards
 from support.networks import AWKWARD_CHIPS, OPTIONS, Builder, random_chip, random_network
 
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.accounting import account
 from gridbeat.npu.compiler import compile_segment
 from gridbeat.npu.graph import Window
@@ -53,13 +53,18 @@ def test_real_models_have_no_hazards(data, name, chip):
 @pytest.mark.parametrize(
     ("kind", "engine"),
     [
-        *[(isa.Gather, "dma"), (isa.Gather, "compute"), (isa.Multiply, "fill"), (isa.Multiply, "store")],
-        *[(isa.Store, "compute"), (isa.Load, "fill"), (isa.Save, "store"), (isa.Wait, "dma")],
+        *[
+            (machine.Gather, "dma"),
+            (machine.Gather, "compute"),
+            (machine.Multiply, "fill"),
+            (machine.Multiply, "store"),
+        ],
+        *[(machine.Store, "compute"), (machine.Load, "fill"), (machine.Save, "store"), (machine.Wait, "dma")],
     ],
 )
 def test_a_compiled_program_without_one_kind_of_wait_has_hazards(kind, engine):
     def hasty(i):
-        return replace(i, waits=i.waits._replace(**{engine: isa.NO_WAIT})) if isinstance(i, kind) else i
+        return replace(i, waits=i.waits._replace(**{engine: machine.NO_WAIT})) if isinstance(i, kind) else i
 
     segments = (random_network(seed, kinds=["conv"], depth=1, size=24)[0] for seed in range(20))
     chips = AWKWARD_CHIPS["tiny buffer"], AWKWARD_CHIPS["3x7"]
@@ -73,7 +78,7 @@ def test_reported_events_are_those_of_every_execution(seed):
     for layer in account(program):
         reported.update(layer.events)
     counted = count_events(program.binary)
-    if any(isinstance(i, isa.Softmax) for i in program.binary.instructions):
+    if any(isinstance(i, machine.Softmax) for i in program.binary.instructions):
         # A store reads the columns past a softmax's last channel too, which the report leaves out.
         assert reported["accumulator_writes"] <= reported["accumulator_reads"] <= counted["accumulator_reads"]
         del reported["accumulator_reads"], counted["accumulator_reads"]

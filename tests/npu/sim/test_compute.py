@@ -8,9 +8,9 @@ from support.assembly import GEOMETRIES, Bench, geometry, share
 
 from gridbeat.activation import ActivationUnit, Mode
 from gridbeat.fixedpoint import Rounding, rescale
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.graph import Merge
-from gridbeat.npu.isa import Operand
+from gridbeat.npu.machine import Operand
 
 on_each_geometry = pytest.mark.parametrize("g", GEOMETRIES.values(), ids=GEOMETRIES)
 
@@ -23,7 +23,7 @@ def test_multiply_sums_products_less_their_zero_points(g, planes, taps, last, st
     last, rows = last or g.slot_channels, g.rows - 1
     shape = {"planes": planes, "taps": taps, "last_channels": last, "tiles": 3, "tile_stride": 50, "rows": rows}
     places = {"row": Operand(2), "column": Operand(5), "column_step": step, "accumulator": Operand(7)}
-    bench = Bench(g, share(), isa.Multiply(**shape, **places, keep=Operand(keep), row_zero=127, column_zero=-128))
+    bench = Bench(g, share(), machine.Multiply(**shape, **places, keep=Operand(keep), row_zero=127, column_zero=-128))
     entries = bench.rows[0, :rows, 2 : 2 + planes * taps].astype(int)
     left = np.hstack([entries[:, :-taps].reshape(rows, -1), entries[:, -taps:, :last].reshape(rows, -1)]) - 127
     expected = bench.sums[0].copy()
@@ -35,9 +35,9 @@ def test_multiply_sums_products_less_their_zero_points(g, planes, taps, last, st
 
 
 def test_a_processor_with_no_rows_or_no_tiles_left_is_gated():
-    done = isa.Step(updates=(isa.Update(isa.ROWS_DONE, 0, 4), isa.Update(isa.TILES_DONE, 0, 2)))
+    done = machine.Step(updates=(machine.Update(machine.ROWS_DONE, 0, 4), machine.Update(machine.TILES_DONE, 0, 2)))
     shares = share(0, rows=4), share(1, tiles=2), share(2, rows=5, tiles=3)
-    bench = Bench(geometry(processors=3), *shares, done, isa.Multiply())
+    bench = Bench(geometry(processors=3), *shares, done, machine.Multiply())
     before = bench.sums.copy()
     assert (bench.run().sums != before).any(axis=(1, 2)).tolist() == [False, False, True]
 
@@ -54,7 +54,9 @@ def test_pool_leaves_out_the_taps_outside_the_image(g, maximum, keep):
         "row_stride": 2 * pitch,
         "kernel_row_stride": 3 * pitch,
     }
-    pool = isa.Pool(groups=groups, rows=3, columns=4, maximum=maximum, keep=Operand(keep), **window, **image, **strides)
+    pool = machine.Pool(
+        groups=groups, rows=3, columns=4, maximum=maximum, keep=Operand(keep), **window, **image, **strides
+    )
     bench = Bench(g, share(y=2), pool)
     pixels = bench.columns[0, : 5 * pitch].reshape(5, 6, -1, g.cols).astype(int) - 17
     expected = bench.sums[0].copy()
@@ -76,7 +78,7 @@ def test_a_term_is_rescaled_clamped_activated_and_merged(g, merge, mode, alpha):
     term = {"zero_point": -9, "multiplier": -1234567890, "shift": 44, "offset": 77, "low": -7000, "high": 6000}
     function = {"activate": mode is not None, "mode": mode or 0, "alpha": alpha}
     bench = Bench(
-        g, share(), isa.Vector(**shape, **term, **function, keep=Operand(merge is not None), merge=merge or 0)
+        g, share(), machine.Vector(**shape, **term, **function, keep=Operand(merge is not None), merge=merge or 0)
     )
     places = [3 + group + 40 * r + 4 * c for group in range(groups) for r in range(3) for c in range(5)]
     x = bench.columns[0, places].astype(int)
@@ -97,7 +99,7 @@ def softmax_of(x):
 def test_softmax_is_the_activation_units(g):
     channels, passes = 5 * g.cols - 2, dict.fromkeys(["find_maximum", "exponentiate", "add_up", "divide"], True)
     stride = 3 * g.tiles_per_slot
-    softmax = isa.Softmax(plane_stride=stride, rows=3, channels=channels, multiplier=1500000000, shift=43, **passes)
+    softmax = machine.Softmax(plane_stride=stride, rows=3, channels=channels, multiplier=1500000000, shift=43, **passes)
     bench = Bench(g, share(), softmax).run()
     x = bench.columns[0, : 5 * stride].reshape(5, 3, -1).transpose(1, 0, 2).reshape(3, -1)[:, :channels]
     found = bench.sums[0, :15].reshape(5, 3, -1).transpose(1, 0, 2).reshape(3, -1)[:, :channels]
@@ -107,7 +109,7 @@ def test_softmax_is_the_activation_units(g):
 def test_softmax_keeps_its_maximum_and_sum_from_part_to_part():
     def part(number, keep=1, **passes):
         places = {"source": Operand(number), "accumulator": Operand(number), "keep": Operand(keep)}
-        return isa.Softmax(channels=16, multiplier=1500000000, shift=43, **places, **passes)
+        return machine.Softmax(channels=16, multiplier=1500000000, shift=43, **places, **passes)
 
     maxima = part(0, keep=0, find_maximum=True), part(1, find_maximum=True)
     sums = (part(number, exponentiate=True, add_up=True) for number in (0, 1))

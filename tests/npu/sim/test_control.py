@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from support.assembly import DRAM_BYTES, GEOMETRIES, Bench, assemble, geometry, raw_binary, share
 
-from gridbeat.npu import isa
-from gridbeat.npu.isa import Operand, Update
+from gridbeat.npu import machine
+from gridbeat.npu.machine import Operand, Update
 from gridbeat.npu.sim import ProgramError, Simulator
 
 G = geometry()
@@ -16,43 +16,43 @@ G = geometry()
 
 def test_repeats_nest_and_updates_carry():
     digits = Update(3, 3, 3, limit=5), Update(4, 4, 1, limit=2, on_carry=True), Update(5, 5, 1, on_carry=True)
-    inner = isa.Repeat(count=4), isa.Step(updates=digits, closes=True)
-    outer = isa.Step(updates=(Update(6, 6, -(1 << 30)), Update(7, 3, 100), Update(0, 0, 1)), closes=True)
-    bench = Bench(G, isa.Repeat(count=3), *inner, outer).run()
+    inner = machine.Repeat(count=4), machine.Step(updates=digits, closes=True)
+    outer = machine.Step(updates=(Update(6, 6, -(1 << 30)), Update(7, 3, 100), Update(0, 0, 1)), closes=True)
+    bench = Bench(G, machine.Repeat(count=3), *inner, outer).run()
     assert bench.registers[:8].tolist() == [0, 0, 0, 36 % 5, 36 // 5 % 2, 36 // 10, 1 << 30, 101]
 
 
 def test_every_run_starts_with_registers_at_zero():
-    assert Bench(G, isa.Step(updates=(Update(3, 3, 1),))).run().run().registers[3] == 1
+    assert Bench(G, machine.Step(updates=(Update(3, 3, 1),))).run().run().registers[3] == 1
 
 
 def test_instructions_come_from_dram():
-    bench = Bench(G, isa.Step(updates=(Update(3, 0, 1),)))
-    bench.dram[128:192] = np.frombuffer(isa.encode([isa.Step(updates=(Update(3, 0, 2),))]), np.int8)
+    bench = Bench(G, machine.Step(updates=(Update(3, 0, 1),)))
+    bench.dram[128:192] = np.frombuffer(machine.encode([machine.Step(updates=(Update(3, 0, 2),))]), np.int8)
     assert bench.run().registers[3] == 2
 
 
 def test_a_run_leaves_the_binarys_image_alone():
-    save = isa.Save(dram=Operand(2000), length_left=Operand(1), runs_left=Operand(1), blocks_left=Operand(1))
+    save = machine.Save(dram=Operand(2000), length_left=Operand(1), runs_left=Operand(1), blocks_left=Operand(1))
     bench = Bench(G, save).run()
     assert bench.dram[32000:32016].any()
     assert not bench.simulator.binary.image[32000:32016].any()
 
 
 def test_an_instruction_must_have_been_fetched():
-    binary = raw_binary(G, [isa.Wait(), isa.Wait(), isa.Wait(), isa.Wait(halt=True)])
+    binary = raw_binary(G, [machine.Wait(), machine.Wait(), machine.Wait(), machine.Wait(halt=True)])
     with pytest.raises(ProgramError, match="instruction 2, in layer 'only', is not in the program memory"):
         Simulator(binary).run({})
 
 
 def test_a_fetch_replaces_what_was_a_ring_earlier():
     with pytest.raises(ProgramError, match=r"instruction 4, .* is not in the program memory"):
-        Bench(G, isa.Fetch(first=G.program_entries + 4), isa.Wait()).run()
+        Bench(G, machine.Fetch(first=G.program_entries + 4), machine.Wait()).run()
 
 
 def test_a_program_must_halt():
     with pytest.raises(ProgramError, match="does not halt"):
-        Simulator(raw_binary(G, [isa.Wait(), isa.Wait()])).run({})
+        Simulator(raw_binary(G, [machine.Wait(), machine.Wait()])).run({})
 
 
 WRAPPING = {"rows": 3, "x_limit": 2, "taps": 3, "width": 9, "height": 9, "span": 20}
@@ -62,39 +62,39 @@ ALL_LEFT = dict.fromkeys(["length_left", "runs_left", "blocks_left"], Operand(9)
 @pytest.mark.parametrize(
     ("instruction", "complaint"),
     [
-        (isa.Assign(processor=1), "processor that the chip does not have"),
-        (isa.Step(closes=True), "closes no repeat"),
-        (isa.Repeat(count=0), "count of zero"),
-        (isa.Fetch(first=3), "odd"),
-        (isa.Fetch(first=DRAM_BYTES // 64), "outside DRAM"),
-        (isa.Load(length=2), "too few beats"),
-        (isa.Load(dram=Operand(-1)), "outside DRAM"),
-        (isa.Save(dram=Operand(DRAM_BYTES // 16 - 1), beats=2, **ALL_LEFT), "outside DRAM"),
-        (isa.Load(buffer=Operand(G.buffer_words - 1), runs=2), "outside the buffer"),
-        (isa.Fill(target=Operand(G.column_entries - 1), length=2), "outside the column memories"),
-        (isa.Fill(target=Operand(64), parameters=True), "settings"),
-        (isa.Gather(target=Operand(G.row_entries), x_limit=9), "outside the row memories"),
-        (isa.Gather(rows=17), "more rows"),
-        (isa.Gather(rows=3, taps=2, span=3, x_limit=9), "span"),
-        (isa.Gather(wrap_words=4, wrap_gap=4, **WRAPPING), "miss the row after a wrap"),
-        (isa.Gather(wrap_words=4, wrap_gap=4, skip=1, **WRAPPING), "part of a rotation"),
-        (isa.Gather(wrap_words=3, wrap_gap=2, skip=2, **WRAPPING), "before a row has all its taps"),
-        (isa.Store(target=Operand(-1), channel_high=1), "outside the buffer"),
-        (isa.Store(rows=2, row_stride=G.buffer_words, channel_high=1), "outside the buffer"),
-        (isa.Store(channel_shift=1, channel_high=17), "outside a slot"),
-        (isa.Store(accumulator=Operand(G.accumulator_entries)), "outside the accumulators"),
-        (isa.Store(per_channel=True, parameter=Operand(63), planes=2), "outside the settings"),
-        (isa.Multiply(row=Operand(-1)), "outside the row memories"),
-        (isa.Multiply(tiles=2, tile_stride=G.column_bytes), "outside the column memories"),
-        (isa.Multiply(accumulator=Operand(-1)), "outside the accumulators"),
-        (isa.Chain(length=17, kernel_columns=17, strip_width=17), "longer chain"),
-        (isa.Chain(length=2), "length"),
-        (isa.Chain(source=Operand(-1), width=1, height=1), "outside the column memories"),
-        (isa.Pool(source=Operand(-1), width=1, height=1), "outside the column memories"),
-        (isa.Vector(columns=2, column_stride=G.column_bytes), "outside the column memories"),
-        (isa.Vector(activate=True, high=1 << 15), "clamp"),
-        (isa.Vector(activate=True, mode=5), "mode"),
-        (isa.Softmax(source=Operand(-1), find_maximum=True), "outside the column memories"),
+        (machine.Assign(processor=1), "processor that the chip does not have"),
+        (machine.Step(closes=True), "closes no repeat"),
+        (machine.Repeat(count=0), "count of zero"),
+        (machine.Fetch(first=3), "odd"),
+        (machine.Fetch(first=DRAM_BYTES // 64), "outside DRAM"),
+        (machine.Load(length=2), "too few beats"),
+        (machine.Load(dram=Operand(-1)), "outside DRAM"),
+        (machine.Save(dram=Operand(DRAM_BYTES // 16 - 1), beats=2, **ALL_LEFT), "outside DRAM"),
+        (machine.Load(buffer=Operand(G.buffer_words - 1), runs=2), "outside the buffer"),
+        (machine.Fill(target=Operand(G.column_entries - 1), length=2), "outside the column memories"),
+        (machine.Fill(target=Operand(64), parameters=True), "settings"),
+        (machine.Gather(target=Operand(G.row_entries), x_limit=9), "outside the row memories"),
+        (machine.Gather(rows=17), "more rows"),
+        (machine.Gather(rows=3, taps=2, span=3, x_limit=9), "span"),
+        (machine.Gather(wrap_words=4, wrap_gap=4, **WRAPPING), "miss the row after a wrap"),
+        (machine.Gather(wrap_words=4, wrap_gap=4, skip=1, **WRAPPING), "part of a rotation"),
+        (machine.Gather(wrap_words=3, wrap_gap=2, skip=2, **WRAPPING), "before a row has all its taps"),
+        (machine.Store(target=Operand(-1), channel_high=1), "outside the buffer"),
+        (machine.Store(rows=2, row_stride=G.buffer_words, channel_high=1), "outside the buffer"),
+        (machine.Store(channel_shift=1, channel_high=17), "outside a slot"),
+        (machine.Store(accumulator=Operand(G.accumulator_entries)), "outside the accumulators"),
+        (machine.Store(per_channel=True, parameter=Operand(63), planes=2), "outside the settings"),
+        (machine.Multiply(row=Operand(-1)), "outside the row memories"),
+        (machine.Multiply(tiles=2, tile_stride=G.column_bytes), "outside the column memories"),
+        (machine.Multiply(accumulator=Operand(-1)), "outside the accumulators"),
+        (machine.Chain(length=17, kernel_columns=17, strip_width=17), "longer chain"),
+        (machine.Chain(length=2), "length"),
+        (machine.Chain(source=Operand(-1), width=1, height=1), "outside the column memories"),
+        (machine.Pool(source=Operand(-1), width=1, height=1), "outside the column memories"),
+        (machine.Vector(columns=2, column_stride=G.column_bytes), "outside the column memories"),
+        (machine.Vector(activate=True, high=1 << 15), "clamp"),
+        (machine.Vector(activate=True, mode=5), "mode"),
+        (machine.Softmax(source=Operand(-1), find_maximum=True), "outside the column memories"),
     ],
 )
 def test_a_fault_names_its_instruction(instruction, complaint):
@@ -104,9 +104,9 @@ def test_a_fault_names_its_instruction(instruction, complaint):
 
 def test_reading_outside_the_buffer_is_no_fault():
     far = Operand((1 << 31) - 1)
-    save = isa.Save(dram=Operand(2000), buffer=Operand(-1), length=2, beats=2, **ALL_LEFT)
-    gather = isa.Gather(source=far, x_limit=1, width=1, height=1)
-    bench = Bench(G, share(), isa.Fill(source=Operand(-1), length=2, step=1), gather, save).run()
+    save = machine.Save(dram=Operand(2000), buffer=Operand(-1), length=2, beats=2, **ALL_LEFT)
+    gather = machine.Gather(source=far, x_limit=1, width=1, height=1)
+    bench = Bench(G, share(), machine.Fill(source=Operand(-1), length=2, step=1), gather, save).run()
     assert bench.columns[0, 1].tolist() == bench.dram[32016:32032].tolist() == bench.buffer[0].tolist()
 
 
@@ -127,16 +127,16 @@ def drawn(kind, draw):
 @pytest.mark.parametrize("g", GEOMETRIES.values(), ids=GEOMETRIES)
 def test_no_instruction_writes_beside_a_memory(g):
     draw, outcomes = random.Random(4), set()
-    simulator = Simulator(assemble(g, share(), isa.Wait()), scramble=5)
-    for kind in isa.KINDS[isa.Load.opcode :] * 150:
-        simulator.dram[192:256] = np.frombuffer(isa.encode([drawn(kind, draw)]), np.uint8)
+    simulator = Simulator(assemble(g, share(), machine.Wait()), scramble=5)
+    for kind in machine.KINDS[machine.Load.opcode :] * 150:
+        simulator.dram[192:256] = np.frombuffer(machine.encode([drawn(kind, draw)]), np.uint8)
         simulator.dram[:192], simulator.dram[256:320] = simulator.binary.image[:192], simulator.binary.image[256:320]
         try:
             simulator.run({})
             outcomes.add((kind, "ran"))
         except ProgramError:
             outcomes.add((kind, "refused"))
-    assert len(outcomes) == 2 * len(isa.KINDS[isa.Load.opcode :])
+    assert len(outcomes) == 2 * len(machine.KINDS[machine.Load.opcode :])
     for name in "buffer", "rows", "columns", "parameters", "accumulators":
         memory = getattr(simulator.state, name)
         memory.fill(0)

@@ -6,23 +6,23 @@ import pytest
 from support.assembly import assemble, geometry, raw_binary, share
 from support.hazards import find_hazards
 
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.binary import Placed
-from gridbeat.npu.isa import Operand, Waits
 from gridbeat.npu.layout import Layout
+from gridbeat.npu.machine import Operand, Waits
 
 G = geometry(processors=2)
 OUTPUT = 2000
 ALL_LEFT = dict.fromkeys(["length_left", "runs_left", "blocks_left"], Operand(1))
 
-LOAD = isa.Load(dram=Operand(1500))
-FILL = isa.Fill(waits=Waits(dma=0))
-VECTOR = isa.Vector(waits=Waits(fill=0))
-STORE = isa.Store(target=Operand(1), channel_high=16, multiplier=1, waits=Waits(compute=0))
-SAVE = isa.Save(dram=Operand(OUTPUT), buffer=Operand(1), waits=Waits(store=0), **ALL_LEFT)
-GATHER = isa.Gather(x_limit=1, width=1, height=1, waits=Waits(dma=0))
-MULTIPLY = isa.Multiply(waits=Waits(fill=0))
-SETTINGS = isa.Fill(length=9, parameters=True, waits=Waits(dma=0))
+LOAD = machine.Load(dram=Operand(1500))
+FILL = machine.Fill(waits=Waits(dma=0))
+VECTOR = machine.Vector(waits=Waits(fill=0))
+STORE = machine.Store(target=Operand(1), channel_high=16, multiplier=1, waits=Waits(compute=0))
+SAVE = machine.Save(dram=Operand(OUTPUT), buffer=Operand(1), waits=Waits(store=0), **ALL_LEFT)
+GATHER = machine.Gather(x_limit=1, width=1, height=1, waits=Waits(dma=0))
+MULTIPLY = machine.Multiply(waits=Waits(fill=0))
+SETTINGS = machine.Fill(length=9, parameters=True, waits=Waits(dma=0))
 
 
 def hasty(instruction, **fields):
@@ -61,7 +61,7 @@ def hazards(*body, channels=16):
             "accumulators: a result past the share's rows or tiles is used",
         ),
         ([replace(SAVE, dram=Operand(0))], "DRAM: program is overwritten"),
-        ([isa.Fetch(first=G.program_entries + 4), isa.Wait()], "program memory: missing, or overwritten early"),
+        ([machine.Fetch(first=G.program_entries + 4), machine.Wait()], "program memory: missing, or overwritten early"),
     ],
 )
 def test_each_kind_of_hazard_is_found(body, expected):
@@ -73,7 +73,7 @@ def test_waits_order_instructions_through_other_engines():
 
 
 def test_a_wait_instruction_holds_up_every_engine():
-    assert not hazards(LOAD, isa.Wait(waits=Waits(dma=0)), hasty(FILL), VECTOR, STORE, SAVE)
+    assert not hazards(LOAD, machine.Wait(waits=Waits(dma=0)), hasty(FILL), VECTOR, STORE, SAVE)
 
 
 def test_another_bank_is_free_during_a_store():
@@ -88,7 +88,7 @@ def test_a_race_counts_only_in_channels_that_reach_an_output():
 
 
 def test_a_fetch_must_be_waited_for_and_so_must_the_last_instructions():
-    found = find_hazards(raw_binary(G, [isa.Fetch(first=2), isa.Wait(), isa.Wait(halt=True)]))
+    found = find_hazards(raw_binary(G, [machine.Fetch(first=2), machine.Wait(), machine.Wait(halt=True)]))
     assert found == [
         "program memory: read after write: Fetch 0 (only) then Wait 2 (only)",
         "the program halts early: Fetch 0 (only) then Wait 2 (only)",

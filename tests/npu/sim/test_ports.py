@@ -7,8 +7,8 @@ import pytest
 from support.assembly import DATA_BYTE, GEOMETRIES, Bench, geometry, share
 
 from gridbeat.fixedpoint import Rounding, rescale
-from gridbeat.npu import isa
-from gridbeat.npu.isa import Operand
+from gridbeat.npu import machine
+from gridbeat.npu.machine import Operand
 
 on_each_geometry = pytest.mark.parametrize("g", GEOMETRIES.values(), ids=GEOMETRIES)
 
@@ -20,7 +20,7 @@ def transfer(g):
 
 @on_each_geometry
 def test_load_packs_strided_runs(g):
-    bench = Bench(g, isa.Load(**transfer(g)))
+    bench = Bench(g, machine.Load(**transfer(g)))
     words = [21 + 30 * block - 5 * run + word for block in range(2) for run in range(4) for word in range(3)]
     expected = bench.buffer.copy()
     expected[6:30] = bench.dram[DATA_BYTE:].reshape(-1, g.word_bytes)[words]
@@ -31,7 +31,7 @@ def test_load_packs_strided_runs(g):
 @pytest.mark.parametrize("left", [(9, 9, 9), (2, 3, 1), (-1, 3, 1)])
 def test_save_writes_only_what_is_left(g, left):
     names = "length_left", "runs_left", "blocks_left"
-    bench = Bench(g, isa.Save(**transfer(g), **dict(zip(names, map(Operand, left), strict=True))))
+    bench = Bench(g, machine.Save(**transfer(g), **dict(zip(names, map(Operand, left), strict=True))))
     expected = bench.dram[DATA_BYTE:].reshape(-1, g.word_bytes).copy()
     for number, (block, run, word) in enumerate(itertools.product(range(2), range(4), range(3))):
         if word < left[0] and run < left[1] and block < left[2]:
@@ -43,7 +43,7 @@ def test_save_writes_only_what_is_left(g, left):
 @pytest.mark.parametrize("slots_apart", [1, 0, -3])
 def test_fill_gives_each_column_its_byte_of_each_tile(g, slots_apart):
     step = slots_apart * g.slot_words
-    fill = isa.Fill(source=Operand(100), share=2, runs=2, run_stride=-7, length=5, step=step, target=Operand(3))
+    fill = machine.Fill(source=Operand(100), share=2, runs=2, run_stride=-7, length=5, step=step, target=Operand(3))
     bench = Bench(g, share(source_1=999, source_2=11), fill)
     expected = bench.columns[0].reshape(g.column_entries, -1).copy()
     expected[3:13] = [bench.slot(111 - 7 * run + slot * step) for run in range(2) for slot in range(5)]
@@ -58,7 +58,9 @@ def test_gather_puts_a_padded_window_in_each_row_that_is_left(g):
     window = {"kernel_rows": 2, "taps": 3, "stride_x": 2, "stride_y": 2, "dilation_x": 2, "dilation_y": 2}
     walk = {"kernel_row_stride": 14 * words, "x_limit": 6, "wrap_words": 8 * words, "wrap_gap": 10, "span": 80}
     planes = {"source": Operand(50 - 8 * words), "planes": 2, "plane_stride": 400, "target": Operand(1)}
-    bench = Bench(g, share(rows=13, x=6, source_0=6 * words), isa.Gather(rows=15, **image, **window, **walk, **planes))
+    bench = Bench(
+        g, share(rows=13, x=6, source_0=6 * words), machine.Gather(rows=15, **image, **window, **walk, **planes)
+    )
     expected = bench.rows[0].copy()
     for row in range(13):
         for entry, (plane, kernel_row, tap) in enumerate(itertools.product(range(2), range(2), range(3))):
@@ -101,7 +103,7 @@ def test_store_writes_only_the_chosen_bytes(g, form, per_channel):
         "spread": {"spread": True, "channel_shift": -1, "channel_high": 2},
         "transposed": {"transpose": True, "row_stride": 0, "channel_shift": -3, "channel_high": 1},
     }[form]
-    store, assign = isa.Store(**fields), share(rows=3, tiles=max(g.tiles_per_slot + 1, 2), target=7, channel=1)
+    store, assign = machine.Store(**fields), share(rows=3, tiles=max(g.tiles_per_slot + 1, 2), target=7, channel=1)
     bench = Bench(g, assign, store)
     bench.settings[0, :, 8] = np.random.default_rng(0).integers(52, 58, bench.settings[0, :, 8].shape)
     expected = stored(store, g, bench, assign)
@@ -112,9 +114,9 @@ def test_store_writes_only_the_chosen_bytes(g, form, per_channel):
 @pytest.mark.parametrize("rounding", Rounding)
 def test_requantisers_round_as_the_definition_does_at_every_shift(rounding):
     g, random = geometry(), np.random.default_rng(3)
-    settings = isa.Fill(length=64 * g.parameter_slots, step=1, parameters=True)
+    settings = machine.Fill(length=64 * g.parameter_slots, step=1, parameters=True)
     shape = {"planes": 63, "plane_stride": 8, "rows": 8, "row_stride": 1, "channel_high": 16}
-    store = isa.Store(target=Operand(1000), per_channel=True, rounding=rounding, **shape)
+    store = machine.Store(target=Operand(1000), per_channel=True, rounding=rounding, **shape)
     bench = Bench(g, share(), settings, store)
     # Powers of two give exact halves, and the sums are sized so that most results are inside 8 bits.
     shift = np.arange(63)[:, None] + np.zeros(16, int)
@@ -130,11 +132,13 @@ def test_requantisers_round_as_the_definition_does_at_every_shift(rounding):
 
 
 def test_writes_lists_what_each_store_and_save_wrote():
-    store = isa.Store(target=Operand(3, 3), rows=2, row_stride=2, channel_low=1, channel_high=3, multiplier=1, shift=24)
-    again = isa.Step(updates=(isa.Update(3, 3, 10),), closes=True)
+    store = machine.Store(
+        target=Operand(3, 3), rows=2, row_stride=2, channel_low=1, channel_high=3, multiplier=1, shift=24
+    )
+    again = machine.Step(updates=(machine.Update(3, 3, 10),), closes=True)
     left = {"length_left": Operand(1), "runs_left": Operand(1), "blocks_left": Operand(1)}
-    save = isa.Save(dram=Operand(DATA_BYTE // 16), buffer=Operand(3), length=2, beats=2, **left)
-    bench = Bench(geometry(), share(), isa.Repeat(count=2), store, again, save)
+    save = machine.Save(dram=Operand(DATA_BYTE // 16), buffer=Operand(3), length=2, beats=2, **left)
+    bench = Bench(geometry(), share(), machine.Repeat(count=2), store, again, save)
     first, second, saved = bench.simulator.writes({})
     assert [written[:3] for written in (first, second, saved)] == [(4, 4, "buffer"), (4, 6, "buffer"), (6, 8, "dram")]
     assert first.addresses.tolist() == [49, 50, 81, 82] == (second.addresses - 160).tolist()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.compiler.emitter import Rounds
 from gridbeat.npu.compiler.expression import Expression
 from gridbeat.npu.compiler.job import Job
@@ -24,16 +24,16 @@ class Activity(NamedTuple):
     """Tiles, and rows times tiles, on each processor in use."""
 
 
-def _limits(instruction: isa.Instruction) -> tuple[int, int]:
+def _limits(instruction: machine.Instruction) -> tuple[int, int]:
     """The most rows and tiles that a processor takes."""
     match instruction:
-        case isa.Multiply():
+        case machine.Multiply():
             return instruction.rows, instruction.tiles
-        case isa.Store():
+        case machine.Store():
             return instruction.rows, instruction.planes * instruction.groups
-        case isa.Chain() | isa.Pool() | isa.Vector():
+        case machine.Chain() | machine.Pool() | machine.Vector():
             return instruction.rows, instruction.groups
-        case isa.Gather() | isa.Softmax():
+        case machine.Gather() | machine.Softmax():
             return instruction.rows, 1
     return 1, 1
 
@@ -63,12 +63,12 @@ class _Count:
         return self._known[loops, most]
 
 
-def activities(job: Job) -> Iterator[tuple[isa.Instruction, Activity]]:
+def activities(job: Job) -> Iterator[tuple[machine.Instruction, Activity]]:
     """Of the instructions that processors run."""
     rows = _Count([share.rows for share in job.shares], job.code.rows_done)
     tiles = _Count([share.tiles for share in job.shares], job.code.tiles_done)
     for instruction, scope in job.code.scopes:
-        if instruction.engine is isa.Engine.DMA:
+        if instruction.engine is machine.Engine.DMA:
             continue
         most_rows, most_tiles = _limits(instruction)
         (row_rounds, by_rows), (tile_rounds, by_tiles) = rows.over(scope, most_rows), tiles.over(scope, most_tiles)

@@ -2,43 +2,43 @@
 
 from gridbeat.activation import Mode
 from gridbeat.activation.modes import SELECTS
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.accounting.activity import Activity
-from gridbeat.npu.geometry import Geometry
+from gridbeat.npu.machine.geometry import Geometry
 
 Events = dict[str, int]
 
 
-def dma_events(instruction: isa.Instruction, runs: int, geometry: Geometry) -> Events:
-    if isinstance(instruction, isa.Fetch):
-        return {"dram_read_bytes": runs * instruction.count * isa.INSTRUCTION_BYTES}
-    assert isinstance(instruction, isa.Transfer)
+def dma_events(instruction: machine.Instruction, runs: int, geometry: Geometry) -> Events:
+    if isinstance(instruction, machine.Fetch):
+        return {"dram_read_bytes": runs * instruction.count * machine.INSTRUCTION_BYTES}
+    assert isinstance(instruction, machine.Transfer)
     runs *= instruction.blocks * instruction.runs
     words, size = runs * instruction.length, runs * instruction.beats * geometry.beat_bytes
-    if isinstance(instruction, isa.Load):
+    if isinstance(instruction, machine.Load):
         return {"dram_read_bytes": size, "buffer_write_words": words}
     return {"dram_write_bytes": size, "buffer_read_words": words}
 
 
-def processor_events(instruction: isa.Instruction, activity: Activity, geometry: Geometry) -> Events:
+def processor_events(instruction: machine.Instruction, activity: Activity, geometry: Geometry) -> Events:
     i, g = instruction, geometry
     outputs = sum(activity.row_tiles) * g.cols
     match i:
-        case isa.Fill():
+        case machine.Fill():
             slots = activity.powered * i.runs * i.length
             return {"buffer_read_words": slots * g.slot_words, "column_write_bytes": slots * g.slot_channels}
-        case isa.Gather():
+        case machine.Gather():
             return {
                 "buffer_read_words": activity.powered * i.planes * i.kernel_rows * i.span * g.slot_words,
                 "row_write_bytes": activity.rows * i.planes * i.kernel_rows * i.taps * g.slot_channels,
             }
-        case isa.Store():
+        case machine.Store():
             words = sum(activity.row_tiles) * i.inner * g.slot_words
             # `_sums` has counted one read of what was written. A constant has no write, and a spread reads again.
             unwritten = not (i.per_channel or i.multiplier)
             again = outputs * (i.inner if unwritten else i.spread * (i.inner - 1))
             return {"requantisations": outputs * i.inner, "buffer_write_words": words, "accumulator_reads": again}
-        case isa.Multiply():
+        case machine.Multiply():
             products = i.products(g.slot_channels)
             return {
                 "macs": outputs * products,
@@ -48,7 +48,7 @@ def processor_events(instruction: isa.Instruction, activity: Activity, geometry:
                 "column_read_bytes": sum(activity.tiles) * g.cols * products,
                 **_sums(outputs),
             }
-        case isa.Chain():
+        case machine.Chain():
             chains, inputs = sum(activity.tiles) * g.cols, i.strips * i.strip_rows * i.strip_width * (1 + i.interleaved)
             return {
                 "macs": chains * inputs * i.length,
@@ -56,14 +56,14 @@ def processor_events(instruction: isa.Instruction, activity: Activity, geometry:
                 "column_read_bytes": chains * (inputs + i.length),
                 **_sums(outputs * i.columns),
             }
-        case isa.Pool():
+        case machine.Pool():
             taps = outputs * i.columns * i.kernel_rows * i.kernel_columns
             return {"vector_operations": taps, "column_read_bytes": taps, **_sums(outputs * i.columns)}
-        case isa.Vector():
+        case machine.Vector():
             values = outputs * i.columns
             stages = _stages((Mode(i.mode),), values) if i.activate else {}
             return {"vector_operations": values, "column_read_bytes": values, **stages, **_sums(values)}
-        case isa.Softmax():
+        case machine.Softmax():
             values = activity.rows * i.channels
             reads = values * (i.find_maximum + i.exponentiate)
             modes = (Mode.SOFTMAX,) * i.exponentiate + (Mode.NORMALISE,) * i.divide

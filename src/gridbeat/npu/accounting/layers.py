@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from gridbeat.npu import isa, latency, timing
+from gridbeat.npu import machine, timing
 from gridbeat.npu.accounting.activity import Activity, activities
 from gridbeat.npu.accounting.events import dma_events, processor_events
 from gridbeat.npu.compiler import Compiled
 from gridbeat.npu.compiler.job import Job
-from gridbeat.npu.geometry import Geometry
 from gridbeat.npu.graph import Layer
+from gridbeat.npu.machine import latency
+from gridbeat.npu.machine.geometry import Geometry
 from gridbeat.npu.timing.schedule import control_cycles
 from gridbeat.report import LOST_CAUSES, NPU_EVENTS, LayerReport
 
@@ -26,26 +27,26 @@ class _Tally:
     loop_control: int = 0
 
 
-def with_runs(instructions: tuple[isa.Instruction, ...]) -> Iterator[tuple[isa.Instruction, int]]:
+def with_runs(instructions: tuple[machine.Instruction, ...]) -> Iterator[tuple[machine.Instruction, int]]:
     """Each instruction, and how often it runs."""
     runs = [1]
     for instruction in instructions:
         yield instruction, runs[-1]
-        if isinstance(instruction, isa.Repeat):
+        if isinstance(instruction, machine.Repeat):
             runs.append(runs[-1] * instruction.count)
-        elif isinstance(instruction, isa.Step) and instruction.closes:
+        elif isinstance(instruction, machine.Step) and instruction.closes:
             runs.pop()
 
 
-def _count_compute(instruction: isa.Instruction, activity: Activity, job: Job, tally: _Tally) -> None:
+def _count_compute(instruction: machine.Instruction, activity: Activity, job: Job, tally: _Tally) -> None:
     """Shares out the cycles of a compute instruction. Those with a product in every PE count as padding for now."""
     i, g = instruction, job.geometry
     busy, after = latency.duration(i, g)
-    if isinstance(i, isa.Multiply):
+    if isinstance(i, machine.Multiply):
         working = i.tiles * i.products(g.slot_channels)
         filled = sum(activity.row_tiles) * i.products(g.slot_channels)
         tally.rows_used = max(tally.rows_used, i.rows)
-    elif isinstance(i, isa.Chain):
+    elif isinstance(i, machine.Chain):
         streaming = 2 * i.strips * i.strip_rows * i.strip_width
         working, filled = i.groups * streaming, sum(activity.tiles) * streaming * i.length
         tally.rows.update({index: tiles * i.length for index, tiles in enumerate(activity.tiles)})
@@ -62,19 +63,19 @@ def _count_compute(instruction: isa.Instruction, activity: Activity, job: Job, t
 
 def _count_job(job: Job, tally: _Tally) -> None:
     g, drain = job.geometry, 0
-    busy: Counter[isa.Engine | None] = Counter()
+    busy: Counter[machine.Engine | None] = Counter()
     done = list(activities(job))
     kinds = {type(instruction) for instruction, _ in done}
     for instruction, activity in done:
         tally.events.update(processor_events(instruction, activity, g))
         duration = latency.duration(instruction, g)
         busy[instruction.engine] += activity.runs * duration.busy
-        if instruction.engine is isa.Engine.COMPUTE:
+        if instruction.engine is machine.Engine.COMPUTE:
             _count_compute(instruction, activity, job, tally)
             drain = duration.latency
-        elif isinstance(instruction, isa.Store) and isa.Multiply in kinds:
+        elif isinstance(instruction, machine.Store) and machine.Multiply in kinds:
             tally.rows.update(dict(enumerate(activity.row_tiles)))
-    tally.lost["fill_drain"] += drain if kinds & {isa.Multiply, isa.Chain} else 0
+    tally.lost["fill_drain"] += drain if kinds & {machine.Multiply, machine.Chain} else 0
     tally.busiest += max(busy.values(), default=0)
 
 
@@ -86,14 +87,14 @@ def account(compiled: Compiled) -> list[LayerReport]:
     for position, (instruction, runs) in enumerate(with_runs(binary.instructions)):
         tally = tallies[binary.layer_of[position]]
         tally.events["instructions"] += runs
-        if instruction.engine is isa.Engine.DMA:
+        if instruction.engine is machine.Engine.DMA:
             served = tallies[compiled.serves.get(position, binary.layer_of[position])]
             served.events.update(dma_events(instruction, runs, g))
         if in_body:
             tally.loop_control += runs * control_cycles(instruction)
         else:
             tally.lost["control"] += control_cycles(instruction)
-        if isinstance(instruction, isa.Wait):
+        if isinstance(instruction, machine.Wait):
             in_body = position in compiled.bodies
     cycles, without_dram = (timing.schedule(binary, free_dram).layer_cycles for free_dram in (False, True))
     reports = []

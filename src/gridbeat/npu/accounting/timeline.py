@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from gridbeat.npu import isa, latency, timing
+from gridbeat.npu import machine, timing
 from gridbeat.npu.accounting.layers import with_runs
 from gridbeat.npu.compiler import Compiled
+from gridbeat.npu.machine import latency
 from gridbeat.report import Span
 
 ENGINES: tuple[Literal["dram", "fill", "compute", "store"], ...] = ("dram", "fill", "compute", "store")
@@ -19,7 +20,7 @@ def timeline(compiled: Compiled, first_layer: int, first_cycle: int, most_spans:
     busy = [0 if i.engine is None else latency.duration(i, binary.geometry).busy for i, _ in counted]
     layer_of = [compiled.serves.get(position, layer) for position, layer in enumerate(binary.layer_of)]
     spans: list[Span] = []
-    latest: dict[isa.Engine, Span] = {}
+    latest: dict[machine.Engine, Span] = {}
 
     def add(position: int, layer: int, start: int, end: int, cycles: int, reach: float) -> None:
         instruction = binary.instructions[position]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from gridbeat.npu.geometry import Geometry, round_up
+from gridbeat.npu.machine.geometry import Geometry, round_up
 
 LEAST_WORKSPACE_SLOTS = 512
 

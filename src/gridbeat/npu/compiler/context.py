@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from gridbeat.npu.compiler.job import Home
 from gridbeat.npu.compiler.options import Options
-from gridbeat.npu.geometry import Geometry
 from gridbeat.npu.graph import Tensor
+from gridbeat.npu.machine.geometry import Geometry
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.compiler.expression import CONSTANTS, TENSORS, WORKSPACE, ZERO, Expression, Value, Variable
-from gridbeat.npu.geometry import LOOP_DEPTH, REGISTERS
+from gridbeat.npu.machine.geometry import LOOP_DEPTH, REGISTERS
 
-MAX_LAG = isa.NO_WAIT - 1
+MAX_LAG = machine.NO_WAIT - 1
 
 
 @dataclass(eq=False)
@@ -61,26 +61,26 @@ class Emitter:
     def __init__(self) -> None:
         self.rows_done: Expression = ZERO
         self.tiles_done: Expression = ZERO
-        self.scopes: list[tuple[isa.Instruction, tuple[Rounds, ...]]] = []
+        self.scopes: list[tuple[machine.Instruction, tuple[Rounds, ...]]] = []
         """Each instruction of an engine, with the loops around it."""
-        self._items: list[isa.Instruction | _Advance | _Close | isa.Update] = []
+        self._items: list[machine.Instruction | _Advance | _Close | machine.Update] = []
         self._open: tuple[Rounds, ...] = ()
         self._registers: dict[frozenset[tuple[Variable, int]], int] = {frozenset(): 0}
-        self._contents: dict[int, dict[Variable, int]] = {isa.ROWS_DONE: {}, isa.TILES_DONE: {}}
+        self._contents: dict[int, dict[Variable, int]] = {machine.ROWS_DONE: {}, machine.TILES_DONE: {}}
 
     def count_done(self, rows: Expression, tiles: Expression) -> None:
         """What the processors' shares are measured against."""
         self.rows_done, self.tiles_done = rows, tiles
-        self._contents[isa.ROWS_DONE], self._contents[isa.TILES_DONE] = rows.factors, tiles.factors
+        self._contents[machine.ROWS_DONE], self._contents[machine.TILES_DONE] = rows.factors, tiles.factors
 
-    def operand(self, value: Value) -> isa.Operand:
+    def operand(self, value: Value) -> machine.Operand:
         if isinstance(value, int):
-            return isa.Operand(value)
+            return machine.Operand(value)
         key = frozenset(value.factors.items())
         if key not in self._registers:
             self._registers[key] = self.spare_register()
             self._contents[self._registers[key]] = value.factors
-        return isa.Operand(value.constant, self._registers[key])
+        return machine.Operand(value.constant, self._registers[key])
 
     def spare_register(self) -> int:
         register = len(self._contents) + 1
@@ -88,14 +88,14 @@ class Emitter:
         self._contents[register] = {}
         return register
 
-    def emit(self, instruction: isa.Instruction) -> None:
+    def emit(self, instruction: machine.Instruction) -> None:
         self._items.append(instruction)
         self.scopes.append((instruction, self._open))
 
     def latch(self, register: int, value: Value) -> None:
         """Keeps what `value` is now."""
         offset, source = self.operand(value)
-        self._items.append(isa.Update(register, source, offset))
+        self._items.append(machine.Update(register, source, offset))
 
     def advance(self, variable: Variable, amount: int = 1) -> None:
         self._items.append(_Advance(variable, amount))
@@ -124,7 +124,7 @@ class Emitter:
         self._open = (*outer, Rounds(axis, first, count))
         if count > 1:
             assert sum(rounds.rounds > 1 for rounds in self._open) <= LOOP_DEPTH
-            self._items.append(isa.Repeat(count=count))
+            self._items.append(machine.Repeat(count=count))
         yield
         self._move(axis, 1)
         if count > 1:
@@ -137,12 +137,12 @@ class Emitter:
             if axis.cursor:
                 self.advance(axis.cursor, rounds * axis.pace)
 
-    def finish(self) -> list[isa.Instruction]:
+    def finish(self) -> list[machine.Instruction]:
         """The instructions, with a step wherever variables have moved."""
         masters = self._masters()
-        code: list[isa.Instruction] = []
+        code: list[machine.Instruction] = []
         moved: dict[Variable, int] = {}
-        updates: list[isa.Update] = []
+        updates: list[machine.Update] = []
         for item in self._items:
             if isinstance(item, _Advance):
                 moved[item.variable] = moved.get(item.variable, 0) + item.amount
@@ -150,20 +150,20 @@ class Emitter:
             if moved:
                 updates += self._updates(moved, masters)
                 moved = {}
-            if isinstance(item, isa.Update):
+            if isinstance(item, machine.Update):
                 updates.append(item)
                 continue
             code += _steps(updates, closes=isinstance(item, _Close))
             updates = []
-            if isinstance(item, isa.Instruction):
+            if isinstance(item, machine.Instruction):
                 code.append(item)
         return code
 
-    def prologue(self, workspace: int, constants: int, tensors: int) -> list[isa.Instruction]:
+    def prologue(self, workspace: int, constants: int, tensors: int) -> list[machine.Instruction]:
         """Gives every register its first value. Its length does not depend on the addresses."""
         starts = {WORKSPACE: workspace, CONSTANTS: constants, TENSORS: tensors}
         updates = [
-            isa.Update(register, 0, sum(factors.get(variable, 0) * start for variable, start in starts.items()))
+            machine.Update(register, 0, sum(factors.get(variable, 0) * start for variable, start in starts.items()))
             for register, factors in self._contents.items()
         ]
         return _steps(updates, closes=False)
@@ -180,7 +180,7 @@ class Emitter:
                     masters[variable] = next(alone, 0) or self.operand(variable * 1).register
         return masters
 
-    def _updates(self, moved: dict[Variable, int], masters: Mapping[Variable, int]) -> list[isa.Update]:
+    def _updates(self, moved: dict[Variable, int], masters: Mapping[Variable, int]) -> list[machine.Update]:
         wrapping = [variable for variable in moved if variable in masters]
         for variable in wrapping:
             wraps, moved[variable] = divmod(moved[variable], variable.limit)
@@ -190,23 +190,25 @@ class Emitter:
         for register, factors in self._contents.items():
             amount = sum([factor * moved[variable] for variable, factor in factors.items() if variable in moved])
             if amount and register not in masters.values():
-                updates.append(isa.Update(register, register, amount))
+                updates.append(machine.Update(register, register, amount))
         for variable in wrapping:
             if not moved[variable]:
                 continue
             master = masters[variable]
             unit = self._contents[master][variable]
-            updates.append(isa.Update(master, master, moved[variable] * unit, variable.limit * unit))
+            updates.append(machine.Update(master, master, moved[variable] * unit, variable.limit * unit))
             for register, factors in self._contents.items():
                 carried = factors.get(variable.carries_to, 0) if variable.carries_to else 0
                 if register != master and (amount := carried - variable.limit * factors.get(variable, 0)):
-                    updates.append(isa.Update(register, register, amount, on_carry=True))
+                    updates.append(machine.Update(register, register, amount, on_carry=True))
         return updates
 
 
-def _steps(updates: list[isa.Update], closes: bool) -> list[isa.Instruction]:
-    starts = range(0, max(len(updates), closes), isa.UPDATES_PER_STEP)
+def _steps(updates: list[machine.Update], closes: bool) -> list[machine.Instruction]:
+    starts = range(0, max(len(updates), closes), machine.UPDATES_PER_STEP)
     return [
-        isa.Step(updates=tuple(updates[start : start + isa.UPDATES_PER_STEP]), closes=closes and start == starts[-1])
+        machine.Step(
+            updates=tuple(updates[start : start + machine.UPDATES_PER_STEP]), closes=closes and start == starts[-1]
+        )
         for start in starts
     ]

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from gridbeat.errors import FitError
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.compiler.emitter import Emitter, Ring
 from gridbeat.npu.compiler.expression import CONSTANTS, TENSORS, WORKSPACE, ZERO, Expression
-from gridbeat.npu.geometry import ACCUMULATOR_BANKS, PARAMETER_BYTES, Geometry
 from gridbeat.npu.graph import Array, Requantise
 from gridbeat.npu.layout import Layout
+from gridbeat.npu.machine.geometry import ACCUMULATOR_BANKS, PARAMETER_BYTES, Geometry
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Home:
 class Job:
     geometry: Geometry
     code: Emitter = field(default_factory=Emitter)
-    shares: list[isa.Assign] = field(default_factory=list)
+    shares: list[machine.Assign] = field(default_factory=list)
     """Of the processors in use, which are the first ones."""
     constant_words: int = 0
     constants: Callable[[], Array] | None = None
@@ -69,7 +69,7 @@ class Job:
         return WORKSPACE * 1 + (self.workspace_words - words)
 
     def assign(self, **share: Any) -> None:
-        self.shares.append(isa.Assign(processor=len(self.shares), **share))
+        self.shares.append(machine.Assign(processor=len(self.shares), **share))
 
 
 def accumulator_room(geometry: Geometry) -> int:

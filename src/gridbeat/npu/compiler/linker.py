@@ -6,13 +6,13 @@ from itertools import accumulate
 from typing import Literal
 
 from gridbeat.errors import FitError
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.compiler.allocation import Claim, gaps
 from gridbeat.npu.compiler.job import Job
-from gridbeat.npu.geometry import Geometry, round_up
-from gridbeat.npu.latency import QUEUE_DEPTH
+from gridbeat.npu.machine.geometry import Geometry, round_up
+from gridbeat.npu.machine.latency import QUEUE_DEPTH
 
-IN_FLIGHT = QUEUE_DEPTH[isa.Engine.DMA] - 2
+IN_FLIGHT = QUEUE_DEPTH[machine.Engine.DMA] - 2
 """Prefetches that may be waiting. More could fill the queue, and so hold up the control processor."""
 
 
@@ -37,7 +37,7 @@ class Unit:
     constants: int = 0
     """Its address in DRAM."""
     issued: list["Request"] = field(default_factory=list)
-    assigns: list[isa.Assign] = field(default_factory=list)
+    assigns: list[machine.Assign] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.body = self.job.code.finish()
@@ -63,7 +63,7 @@ class Request:
 
 def _fetchable_from(units: Sequence[Unit], index: int, geometry: Geometry) -> int:
     """The earliest unit that is in the program ring together with this one."""
-    room, first = geometry.program_entries - IN_FLIGHT - isa.BOOT_INSTRUCTIONS, index + 1
+    room, first = geometry.program_entries - IN_FLIGHT - machine.BOOT_INSTRUCTIONS, index + 1
     while first > 0 and index - first < IN_FLIGHT:
         unit = units[first - 1]
         room -= unit.own_length + len(unit.loads) + 3
@@ -125,7 +125,7 @@ def schedule_prefetches(units: Sequence[Unit], tensors: Sequence[Claim], geometr
 
 @dataclass(frozen=True)
 class Linked:
-    instructions: list[isa.Instruction]
+    instructions: list[machine.Instruction]
     layer_of: list[int]
     serves: dict[int, int]
     """For each prefetch, by position, the layer that needs it."""
@@ -141,44 +141,53 @@ def link(units: Sequence[Unit], claims: Sequence[Claim], margin: int, geometry: 
     lags = schedule_prefetches(units, claims, geometry)
     _leave_out_repeated_shares(units, geometry)
     lengths = [round_up(unit.own_length + len(unit.issued), 2) for unit in units]
-    starts = list(accumulate(lengths, initial=isa.BOOT_INSTRUCTIONS))
-    code_words = round_up(-(-starts[-1] * isa.INSTRUCTION_BYTES // geometry.word_bytes), geometry.dma_ports)
+    starts = list(accumulate(lengths, initial=machine.BOOT_INSTRUCTIONS))
+    code_words = round_up(-(-starts[-1] * machine.INSTRUCTION_BYTES // geometry.word_bytes), geometry.dma_ports)
     address = code_words
     for unit in units:
         unit.constants = address
         address += round_up(unit.job.constant_words, geometry.dma_ports)
     tensors = round_up(max(address, margin), geometry.dma_ports)
 
-    def transfer(kind: type[isa.Transfer], dram: int, buffer: int, words: int) -> isa.Transfer:
-        return kind(dram=isa.Operand(dram), buffer=isa.Operand(buffer), length=words, beats=geometry.beats(words))
+    def transfer(kind: type[machine.Transfer], dram: int, buffer: int, words: int) -> machine.Transfer:
+        return kind(
+            dram=machine.Operand(dram), buffer=machine.Operand(buffer), length=words, beats=geometry.beats(words)
+        )
 
-    def prefetch(request: Request) -> isa.Instruction:
+    def prefetch(request: Request) -> machine.Instruction:
         unit = units[request.unit]
         if request.move:
-            return transfer(isa.Load, tensors + request.move.dram, request.move.buffer, request.move.words)
+            return transfer(machine.Load, tensors + request.move.dram, request.move.buffer, request.move.words)
         if request.kind == "constants":
-            return transfer(isa.Load, unit.constants, unit.workspace, unit.job.prefetched_words)
-        return isa.Fetch(first=starts[request.unit], count=lengths[request.unit])
+            return transfer(machine.Load, unit.constants, unit.workspace, unit.job.prefetched_words)
+        return machine.Fetch(first=starts[request.unit], count=lengths[request.unit])
 
-    code: list[isa.Instruction] = [isa.Fetch(first=starts[0], count=lengths[0]), isa.Wait(waits=isa.Waits(dma=0))]
+    code: list[machine.Instruction] = [
+        machine.Fetch(first=starts[0], count=lengths[0]),
+        machine.Wait(waits=machine.Waits(dma=0)),
+    ]
     layer_of, serves, bodies = [0] * len(code), {}, set()
     for index, unit in enumerate(units):
         for request in unit.issued:
             serves[len(code)] = units[request.unit].layer
             code.append(prefetch(request))
         code += [*unit.job.code.prologue(unit.workspace, unit.constants, tensors), *unit.assigns]
-        code += [isa.Wait()] * (starts[index + 1] - len(code) - len(unit.body) - len(unit.saves) - 2)
+        code += [machine.Wait()] * (starts[index + 1] - len(code) - len(unit.body) - len(unit.saves) - 2)
         bodies.add(len(code))
-        code += [isa.Wait(waits=isa.Waits(dma=lags[index])), *unit.body]
+        code += [machine.Wait(waits=machine.Waits(dma=lags[index])), *unit.body]
         for move in unit.saves:
-            save = transfer(isa.Save, tensors + move.dram, move.buffer, move.words)
-            assert isinstance(save, isa.Save)
-            save.waits = isa.Waits(store=0)
-            save.length_left, save.runs_left, save.blocks_left = isa.Operand(move.words), isa.Operand(1), isa.Operand(1)
+            save = transfer(machine.Save, tensors + move.dram, move.buffer, move.words)
+            assert isinstance(save, machine.Save)
+            save.waits = machine.Waits(store=0)
+            save.length_left, save.runs_left, save.blocks_left = (
+                machine.Operand(move.words),
+                machine.Operand(1),
+                machine.Operand(1),
+            )
             code.append(save)
         last = index + 1 == len(units)
-        waits = isa.Waits(0 if unit.uses_dma else isa.NO_WAIT, 0, 0, 0)
-        code.append(isa.Wait(waits=waits, mark=last or units[index + 1].layer != unit.layer, halt=last))
+        waits = machine.Waits(0 if unit.uses_dma else machine.NO_WAIT, 0, 0, 0)
+        code.append(machine.Wait(waits=waits, mark=last or units[index + 1].layer != unit.layer, halt=last))
         layer_of += [unit.layer] * (len(code) - len(layer_of))
     return Linked(code, layer_of, serves, bodies, code_words, tensors)
 
@@ -188,6 +197,6 @@ def _leave_out_repeated_shares(units: Sequence[Unit], geometry: Geometry) -> Non
     powered = geometry.processors
     for unit in units:
         shares = unit.job.shares
-        unit.assigns = [*shares, *(isa.Assign(processor=index) for index in range(len(shares), powered))]
+        unit.assigns = [*shares, *(machine.Assign(processor=index) for index in range(len(shares), powered))]
         unit.setup_length -= geometry.processors - len(unit.assigns)
         powered = len(shares)

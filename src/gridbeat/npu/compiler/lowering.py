@@ -14,8 +14,8 @@ from gridbeat.npu.compiler.context import Context
 from gridbeat.npu.compiler.job import Job
 from gridbeat.npu.compiler.options import Options
 from gridbeat.npu.compiler.product import lower as products
-from gridbeat.npu.geometry import Geometry
 from gridbeat.npu.graph import Conv, Copy, MatMul, Operation, Pointwise, Pool, Requantise, Softmax, Swap, Window
+from gridbeat.npu.machine.geometry import Geometry
 
 
 def is_depthwise(operation: Operation) -> bool:
@@ -78,3 +78,4 @@ def lower(operation: Operation, context: Context) -> list[Job]:
             return [softmax_job(operation, context)]
         case Swap():
             return [swap_job(operation, context)]
+    raise TypeError(f"the chip has no instruction for {type(operation).__name__}")

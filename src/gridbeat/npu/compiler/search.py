@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gridbeat.npu.geometry import ceil_div
+from gridbeat.npu.machine.geometry import ceil_div
 
 CONTROL_CYCLES = 14
 """About what dispatching a fill and its compute instruction, or a store, takes with its steps."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from gridbeat.chip import Chip
 from gridbeat.errors import FitError
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.binary import Binary, Placed, Region
 from gridbeat.npu.compiler import lowering
 from gridbeat.npu.compiler.allocation import Claim, allocate, gaps
@@ -18,9 +18,9 @@ from gridbeat.npu.compiler.job import Home, Job
 from gridbeat.npu.compiler.linker import Move, Unit, link
 from gridbeat.npu.compiler.options import Options
 from gridbeat.npu.compiler.product.lower import choose_fold
-from gridbeat.npu.geometry import Geometry, geometry_of, round_up
 from gridbeat.npu.graph import Array, ChipSegment, Conv, Operation, Tensor, inputs_of
 from gridbeat.npu.layout import Layout
+from gridbeat.npu.machine.geometry import Geometry, geometry_of, round_up
 
 
 @dataclass(frozen=True)
@@ -181,8 +181,8 @@ def _assemble(
     return Compiled(segment, binary, tuple(map(tuple, jobs)), linked.serves, linked.bodies)
 
 
-def _code_bytes(instructions: Sequence[isa.Instruction]) -> Array:
-    return np.frombuffer(isa.encode(instructions), np.uint8)
+def _code_bytes(instructions: Sequence[machine.Instruction]) -> Array:
+    return np.frombuffer(machine.encode(instructions), np.uint8)
 
 
 def _constant_bytes(segment: ChipSegment, name: str, layout: Layout) -> Array:

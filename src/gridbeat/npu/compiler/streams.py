@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.compiler.emitter import Ring
 from gridbeat.npu.compiler.expression import ZERO, Expression, Value
 from gridbeat.npu.compiler.job import Job, Place
-from gridbeat.npu.geometry import Geometry
+from gridbeat.npu.machine.geometry import Geometry
 
 STAGES = 2
 
@@ -80,10 +80,10 @@ class Stream:
         self._job.reaches.append((start, sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)))
         return start
 
-    def _load(self, offset: Value, waits: isa.Waits) -> None:
+    def _load(self, offset: Value, waits: machine.Waits) -> None:
         code = self._job.code
         dram, buffer = code.operand(self._touch(offset)), code.operand(self._stage)
-        code.emit(isa.Load(dram=dram, buffer=buffer, waits=waits, **self._shape()))
+        code.emit(machine.Load(dram=dram, buffer=buffer, waits=waits, **self._shape()))
 
 
 class Source(Stream):
@@ -92,13 +92,13 @@ class Source(Stream):
         if not self._place.streamed:
             return self._place.start + offset
         self._job.code.advance(self._ring.variable)
-        self._load(offset, isa.Waits(fill=self._ring.lag()))
+        self._load(offset, machine.Waits(fill=self._ring.lag()))
         return self._stage
 
     @property
     def dma_lag(self) -> int:
         """What that fill waits for."""
-        return 0 if self._place.streamed else isa.NO_WAIT
+        return 0 if self._place.streamed else machine.NO_WAIT
 
 
 class Target(Stream):
@@ -108,7 +108,7 @@ class Target(Stream):
 
     def __init__(self, job: Job, place: Place, *extents: Extent) -> None:
         super().__init__(job, place, *extents)
-        self._operands: list[isa.Operand] = []
+        self._operands: list[machine.Operand] = []
 
     def open(self, offset: Value, left: Sequence[Value | None], partly_written: bool = False) -> Expression:
         """The buffer address for the stores of a round. `left` says, for each extent that can end early, where."""
@@ -117,7 +117,7 @@ class Target(Stream):
         code = self._job.code
         code.advance(self._ring.variable)
         if partly_written:
-            self._load(offset, isa.Waits())
+            self._load(offset, machine.Waits())
         limits: list[Value] = []
         for count, _, index in self._levels:
             limit = left[index] if index >= 0 else None
@@ -125,7 +125,8 @@ class Target(Stream):
         # The first save must write nothing, so one limit always comes from a register, which starts at zero.
         values = [self._touch(offset), self._stage, ZERO + limits[0], *limits[1:]]
         self._operands = self._operands or [
-            isa.Operand(value) if isinstance(value, int) else isa.Operand(0, code.spare_register()) for value in values
+            machine.Operand(value) if isinstance(value, int) else machine.Operand(0, code.spare_register())
+            for value in values
         ]
         self.flush()
         for operand, value in zip(self._operands, values, strict=True):
@@ -138,9 +139,11 @@ class Target(Stream):
         if self._place.streamed:
             dram, buffer, length, runs, blocks = self._operands
             limits: dict[str, Any] = {"length_left": length, "runs_left": runs, "blocks_left": blocks}
-            self._job.code.emit(isa.Save(dram=dram, buffer=buffer, waits=isa.Waits(store=0), **limits, **self._shape()))
+            self._job.code.emit(
+                machine.Save(dram=dram, buffer=buffer, waits=machine.Waits(store=0), **limits, **self._shape())
+            )
 
     @property
     def dma_lag(self) -> int:
         """What the stores wait for: all but the save of the round before."""
-        return 1 if self._place.streamed else isa.NO_WAIT
+        return 1 if self._place.streamed else machine.NO_WAIT

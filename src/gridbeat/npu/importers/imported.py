@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from gridbeat.errors import GridbeatError, InputError, ModelError
-from gridbeat.npu import ports, reference
-from gridbeat.npu.graph import Array, ChipSegment, Graph, HostSegment, Signature
+from gridbeat.npu import ports
+from gridbeat.npu.graph import Array, ChipSegment, Graph, HostSegment, Signature, reference
 from gridbeat.npu.importers import calibration as calibrating
 from gridbeat.npu.importers import limits, refinement, signatures
 from gridbeat.npu.importers.formats.source import Source

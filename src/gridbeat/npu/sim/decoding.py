@@ -6,7 +6,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.sim.kernel import Fault, intrinsic
 from gridbeat.npu.sim.lanes import pointer
 
@@ -23,15 +23,15 @@ _HALF = ir.IntType(32)
 
 def decoder(kind: Any) -> Any:
     """A function of the instruction's bytes and the registers, which gives its `Fields`."""
-    layout = {field.name: field for field in isa.layout(kind)}
+    layout = {field.name: field for field in machine.layout(kind)}
     names = [name for name in layout if not name.startswith(("opcode", "wait_")) and not name.endswith("_register")]
     result = types.NamedUniTuple(types.int64, len(names), namedtuple(kind.__name__, names))  # type: ignore[misc]
 
     @intrinsic
     def decode(typing: Any, code: Any, registers: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-            def read(field: isa.BitField) -> Any:
-                byte = min(field.start // 8, isa.INSTRUCTION_BYTES - 8)
+            def read(field: machine.BitField) -> Any:
+                byte = min(field.start // 8, machine.INSTRUCTION_BYTES - 8)
                 word = builder.load(pointer(context, builder, code, given[0], _WORD(byte), _WORD), align=1)
                 at_top = builder.shl(word, _WORD(64 - field.bits - (field.start - 8 * byte)))
                 return (builder.ashr if field.signed else builder.lshr)(at_top, _WORD(64 - field.bits))
@@ -42,7 +42,7 @@ def decoder(kind: Any) -> Any:
                 if register := layout.get(f"{name}_register"):
                     held = builder.load(pointer(context, builder, registers, given[1], read(register), _WORD))
                     value = builder.sext(builder.trunc(builder.add(value, held), _HALF), _WORD)
-                if name in _COUNTS and kind is not isa.Assign:
+                if name in _COUNTS and kind is not machine.Assign:
                     no_work = builder.or_(no_work, builder.icmp_signed("==", value, _WORD(0)))
                 values.append(value)
             with builder.if_then(no_work, likely=False):

@@ -1,7 +1,7 @@
 """The DMA engine: fetch, load and save."""
 
 from gridbeat.npu.graph import Array
-from gridbeat.npu.isa import INSTRUCTION_BYTES
+from gridbeat.npu.machine import INSTRUCTION_BYTES
 from gridbeat.npu.sim.decoding import Fields
 from gridbeat.npu.sim.journal import note
 from gridbeat.npu.sim.kernel import Fault, fits, kernel

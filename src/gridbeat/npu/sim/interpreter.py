@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.graph import Array
 from gridbeat.npu.sim import dma
 from gridbeat.npu.sim.chain import chain
@@ -18,24 +18,24 @@ from gridbeat.npu.sim.storing import store_sums
 from gridbeat.npu.sim.tables import Tables
 from gridbeat.npu.sim.vector_unit import pool, softmax, vector
 
-OPCODE_MASK = (1 << isa.layout(isa.Wait)[0].bits) - 1
-UPDATE_FIELDS = len(fields(isa.Update))
+OPCODE_MASK = (1 << machine.layout(machine.Wait)[0].bits) - 1
+UPDATE_FIELDS = len(fields(machine.Update))
 
-WAIT, as_wait = isa.Wait.opcode, decoder(isa.Wait)
-ASSIGN, as_assign = isa.Assign.opcode, decoder(isa.Assign)
-STEP, as_step = isa.Step.opcode, decoder(isa.Step)
-REPEAT, as_repeat = isa.Repeat.opcode, decoder(isa.Repeat)
-FETCH, as_fetch = isa.Fetch.opcode, decoder(isa.Fetch)
-LOAD, as_load = isa.Load.opcode, decoder(isa.Load)
-SAVE, as_save = isa.Save.opcode, decoder(isa.Save)
-FILL, as_fill = isa.Fill.opcode, decoder(isa.Fill)
-GATHER, as_gather = isa.Gather.opcode, decoder(isa.Gather)
-STORE, as_store = isa.Store.opcode, decoder(isa.Store)
-MULTIPLY, as_multiply = isa.Multiply.opcode, decoder(isa.Multiply)
-CHAIN, as_chain = isa.Chain.opcode, decoder(isa.Chain)
-POOL, as_pool = isa.Pool.opcode, decoder(isa.Pool)
-VECTOR, as_vector = isa.Vector.opcode, decoder(isa.Vector)
-SOFTMAX, as_softmax = isa.Softmax.opcode, decoder(isa.Softmax)
+WAIT, as_wait = machine.Wait.opcode, decoder(machine.Wait)
+ASSIGN, as_assign = machine.Assign.opcode, decoder(machine.Assign)
+STEP, as_step = machine.Step.opcode, decoder(machine.Step)
+REPEAT, as_repeat = machine.Repeat.opcode, decoder(machine.Repeat)
+FETCH, as_fetch = machine.Fetch.opcode, decoder(machine.Fetch)
+LOAD, as_load = machine.Load.opcode, decoder(machine.Load)
+SAVE, as_save = machine.Save.opcode, decoder(machine.Save)
+FILL, as_fill = machine.Fill.opcode, decoder(machine.Fill)
+GATHER, as_gather = machine.Gather.opcode, decoder(machine.Gather)
+STORE, as_store = machine.Store.opcode, decoder(machine.Store)
+MULTIPLY, as_multiply = machine.Multiply.opcode, decoder(machine.Multiply)
+CHAIN, as_chain = machine.Chain.opcode, decoder(machine.Chain)
+POOL, as_pool = machine.Pool.opcode, decoder(machine.Pool)
+VECTOR, as_vector = machine.Vector.opcode, decoder(machine.Vector)
+SOFTMAX, as_softmax = machine.Softmax.opcode, decoder(machine.Softmax)
 
 
 @inlined
@@ -50,10 +50,10 @@ def _assign(i: Fields, shares: Array) -> None:
 
 @inlined
 def _step(i: Fields, control: Any, registers: Array, loops: Array) -> None:
-    if i.updates > isa.UPDATES_PER_STEP:
+    if i.updates > machine.UPDATES_PER_STEP:
         raise Fault("has too many updates")
     for update in range(i.updates):
-        at = len(i) - (isa.UPDATES_PER_STEP - update) * UPDATE_FIELDS
+        at = len(i) - (machine.UPDATES_PER_STEP - update) * UPDATE_FIELDS
         target, source, amount, limit, on_carry = i[at], i[at + 1], i[at + 2], i[at + 3], i[at + 4]
         if on_carry > control.carry:
             continue
@@ -85,9 +85,8 @@ def _digest_of_sources() -> str:
     package = Path(__file__).parents[2]
     patterns = (
         "npu/sim/*.py",
-        "npu/isa/*.py",
-        "npu/geometry.py",
-        "npu/graph.py",
+        "npu/machine/*.py",
+        "npu/graph/operations.py",
         "activation/widths.py",
         "fixedpoint.py",
     )
@@ -104,7 +103,7 @@ def _compiled(digest: str) -> Any:
         _ = digest
         control, registers, buffer = state.control[0], state.registers, state.buffer
         if control.executed == 0:
-            dma.fetch(0, isa.BOOT_INSTRUCTIONS, state.dram, state.program, state.fetched)
+            dma.fetch(0, machine.BOOT_INSTRUCTIONS, state.dram, state.program, state.fetched)
         while True:
             control.current = control.next
             control.next += 1
@@ -135,8 +134,8 @@ def _compiled(digest: str) -> Any:
             else:
                 for processor in range(g.processors):
                     share = state.shares[processor]
-                    rows_left = wrapped(share.rows - registers[isa.ROWS_DONE])
-                    tiles_left = wrapped(share.tiles - registers[isa.TILES_DONE])
+                    rows_left = wrapped(share.rows - registers[machine.ROWS_DONE])
+                    tiles_left = wrapped(share.tiles - registers[machine.TILES_DONE])
                     if min(rows_left, tiles_left) <= 0:
                         continue
                     rows, columns = state.rows[processor], state.columns[processor]

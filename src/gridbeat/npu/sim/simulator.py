@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gridbeat.errors import GridbeatError
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.binary import Binary
 from gridbeat.npu.graph import Array
 from gridbeat.npu.sim.interpreter import execute
@@ -64,16 +64,16 @@ class Simulator:
             lengths = stops - starts
             addresses = np.unique(np.repeat(stops - lengths.cumsum(), lengths) + np.arange(lengths.sum()))
             place = int(control["current"]), int(control["executed"]) - 1
-            if isinstance(self.binary.instructions[place[0]], isa.Save):
+            if isinstance(self.binary.instructions[place[0]], machine.Save):
                 yield Written(*place, "dram", addresses, self.state.dram[addresses])
             else:
                 yield Written(*place, "buffer", addresses, self.state.buffer[addresses])
             journal[0, 0] = 0
 
-    def _most_ranges(self, i: isa.Instruction) -> int:
-        if isinstance(i, isa.Store):
+    def _most_ranges(self, i: machine.Instruction) -> int:
+        if isinstance(i, machine.Store):
             return i.planes * i.groups * i.rows * i.inner * self._sizes.processors * self._sizes.padded_cols // LANES
-        return i.blocks * i.runs if isinstance(i, isa.Save) else 0
+        return i.blocks * i.runs if isinstance(i, machine.Save) else 0
 
     def _start(self, tensors: dict[str, Array]) -> None:
         self.state.restart()

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gridbeat.npu import isa
-from gridbeat.npu.geometry import LOOP_DEPTH, PARAMETER_ENTRIES, REGISTERS, Geometry, round_up
+from gridbeat.npu import machine
 from gridbeat.npu.graph import Array
+from gridbeat.npu.machine.geometry import LOOP_DEPTH, PARAMETER_ENTRIES, REGISTERS, Geometry, round_up
 from gridbeat.npu.sim.lanes import LANES
 from gridbeat.npu.sim.products import BLOCK_ROWS, OPERAND_STRIDE
 
@@ -41,7 +41,7 @@ class Sizes(NamedTuple):
 
 Share = Any
 """A record of `SHARE`: one processor's `Assign`, and the softmax registers."""
-SHARE_FIELDS = tuple(field.name for field in fields(isa.Assign) if field.name not in ("waits", "processor"))
+SHARE_FIELDS = tuple(field.name for field in fields(machine.Assign) if field.name not in ("waits", "processor"))
 SHARE = np.dtype([(name, np.int64) for name in (*SHARE_FIELDS, "maximum", "total")])
 CONTROL = np.dtype([(name, np.int64) for name in ("current", "next", "executed", "depth", "carry")])
 """`current` is the instruction being executed, and `executed` counts it and those before it."""
@@ -106,7 +106,7 @@ def new_state(g: Sizes, image: Array) -> State:
         columns=_memory(g.column_bytes * g.cols, np.int8, g.processors),
         parameters=_memory(PARAMETER_ENTRIES * setting_bytes * g.cols, np.int8, g.processors),
         accumulators=_memory(g.accumulator_entries * g.padded_cols, np.int32, g.processors),
-        program=np.zeros((g.program_entries, isa.INSTRUCTION_BYTES), np.int8),
+        program=np.zeros((g.program_entries, machine.INSTRUCTION_BYTES), np.int8),
         fetched=np.zeros(g.program_entries, np.int64),
         registers=np.zeros(REGISTERS, np.int64),
         loops=np.zeros((LOOP_DEPTH, 2), np.int64),

@@ -1,7 +1,7 @@
 """A processor's requantisers and write port."""
 
-from gridbeat.npu.geometry import PARAMETER_ENTRIES
 from gridbeat.npu.graph import Array
+from gridbeat.npu.machine.geometry import PARAMETER_ENTRIES
 from gridbeat.npu.sim.decoding import Fields
 from gridbeat.npu.sim.journal import note
 from gridbeat.npu.sim.kernel import Fault, fits, inlined, kernel, wrapped

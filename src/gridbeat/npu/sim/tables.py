@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gridbeat.activation import ActivationUnit, Mode
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.graph import Array
 
 UNIT = ActivationUnit()
@@ -33,8 +33,8 @@ def _numerators() -> Array:
     return UNIT.numerator(-np.arange(1 - LOWEST_CODE), 0).astype(np.int32)
 
 
-def tables_for(instructions: Iterable[isa.Instruction]) -> Tables:
-    activating = (i for i in instructions if isinstance(i, isa.Vector) and i.activate)
+def tables_for(instructions: Iterable[machine.Instruction]) -> Tables:
+    activating = (i for i in instructions if isinstance(i, machine.Vector) and i.activate)
     settings = sorted({(int(i.mode), int(i.alpha)) for i in activating if i.mode < Mode.SOFTMAX})
     functions = np.array([_function(*setting) for setting in settings], np.int16).reshape(-1, 1 << UNIT.width)
     return Tables(np.array(settings, np.int64).reshape(-1, 2), functions, _numerators())

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gridbeat.npu import isa, latency
+from gridbeat.npu import machine
 from gridbeat.npu.binary import Binary
-from gridbeat.npu.geometry import Geometry
+from gridbeat.npu.machine import latency
+from gridbeat.npu.machine.geometry import Geometry
 
 
 class Timed(NamedTuple):
@@ -14,7 +15,7 @@ class Timed(NamedTuple):
 
     position: int
     engine: int | None
-    kind: type[isa.Instruction]
+    kind: type[machine.Instruction]
     waits: tuple[tuple[int, int], ...]
     """(engine, lag)"""
     control: int
@@ -50,27 +51,29 @@ class Timing:
         return sum(self.layer_cycles)
 
 
-def control_cycles(instruction: isa.Instruction) -> int:
-    return latency.DISPATCH + (len(instruction.updates) if isinstance(instruction, isa.Step) else 0)
+def control_cycles(instruction: machine.Instruction) -> int:
+    return latency.DISPATCH + (len(instruction.updates) if isinstance(instruction, machine.Step) else 0)
 
 
-def nest(instructions: Sequence[isa.Instruction], geometry: Geometry, free_dram: bool = False) -> list[Timed | Loop]:
+def nest(
+    instructions: Sequence[machine.Instruction], geometry: Geometry, free_dram: bool = False
+) -> list[Timed | Loop]:
     """The program as a tree of its repeats."""
     bodies: list[list[Timed | Loop]] = [[]]
     counts = []
     for position, instruction in enumerate(instructions):
         engine = None if instruction.engine is None else int(instruction.engine)
-        untimed = engine is None or (free_dram and engine == isa.Engine.DMA)
+        untimed = engine is None or (free_dram and engine == machine.Engine.DMA)
         busy, after = (0, 0) if untimed else latency.duration(instruction, geometry)
-        waits = tuple((index, lag) for index, lag in enumerate(instruction.waits) if lag != isa.NO_WAIT)
-        marks = isinstance(instruction, isa.Wait) and bool(instruction.mark)
+        waits = tuple((index, lag) for index, lag in enumerate(instruction.waits) if lag != machine.NO_WAIT)
+        marks = isinstance(instruction, machine.Wait) and bool(instruction.mark)
         bodies[-1].append(
             Timed(position, engine, type(instruction), waits, control_cycles(instruction), busy, after, marks)
         )
-        if isinstance(instruction, isa.Repeat):
+        if isinstance(instruction, machine.Repeat):
             bodies.append([])
             counts.append(instruction.count)
-        elif isinstance(instruction, isa.Step) and instruction.closes:
+        elif isinstance(instruction, machine.Step) and instruction.closes:
             body = bodies.pop()
             bodies[-1].append(Loop(counts.pop(), body, _engines_of(body)))
     return bodies[0]
@@ -83,7 +86,7 @@ def _engines_of(body: list[Timed | Loop]) -> tuple[int, ...]:
     return tuple(sorted(engine for engine in engines if engine is not None))
 
 
-Flight = tuple[int, int, int, type[isa.Instruction]]
+Flight = tuple[int, int, int, type[machine.Instruction]]
 """An instruction's start, the end of its busy time, its finish and its kind."""
 State = tuple[tuple[Flight, ...], ...]
 
@@ -92,11 +95,11 @@ class Clock:
     """The control processor's time, and the instructions that can still delay another."""
 
     def __init__(self, geometry: Geometry) -> None:
-        booted = latency.BOOT + sum(latency.duration(isa.Fetch(count=isa.BOOT_INSTRUCTIONS), geometry))
+        booted = latency.BOOT + sum(latency.duration(machine.Fetch(count=machine.BOOT_INSTRUCTIONS), geometry))
         self.now = booted + latency.DISPATCH
         self.marks: list[int] = []
-        self._flights: list[list[Flight]] = [[] for _ in isa.Engine]
-        self._depths = [latency.QUEUE_DEPTH[engine] for engine in isa.Engine]
+        self._flights: list[list[Flight]] = [[] for _ in machine.Engine]
+        self._depths = [latency.QUEUE_DEPTH[engine] for engine in machine.Engine]
         self._known: dict[tuple[Loop, State], tuple[int, State]] = {}
 
     def dispatch(self, timed: Timed) -> tuple[int, int, int]:
@@ -120,7 +123,7 @@ class Clock:
         start = max(ready, now + latency.QUEUE)
         if flights:
             _, free, finish, previous = flights[-1]
-            overlaps = engine != isa.Engine.COMPUTE or latency.follows_closely(previous, kind)
+            overlaps = engine != machine.Engine.COMPUTE or latency.follows_closely(previous, kind)
             start = max(start, free if overlaps else finish)
         flights.append((start, start + busy, start + busy + after, kind))
         self.now = now + control

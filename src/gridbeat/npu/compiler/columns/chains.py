@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.compiler.columns.nest import ColumnNest
 from gridbeat.npu.compiler.columns.windows import WindowKernel
 from gridbeat.npu.compiler.columns.work import Cost, Tile, Work
@@ -15,8 +15,8 @@ from gridbeat.npu.compiler.expression import Expression
 from gridbeat.npu.compiler.job import as_slots
 from gridbeat.npu.compiler.search import balanced
 from gridbeat.npu.compiler.streams import Extent, Source
-from gridbeat.npu.geometry import Geometry, ceil_div
 from gridbeat.npu.graph import Array, Conv, Pair, Window
+from gridbeat.npu.machine.geometry import Geometry, ceil_div
 
 
 class Chaining(NamedTuple):
@@ -150,7 +150,7 @@ class ChainKernel(WindowKernel):
             )
         height, width = _extent(window, taps)
         nest.compute(
-            isa.Chain,
+            machine.Chain,
             keep=index,
             zero_point=int(self.conv.input.zero_point),
             kernel_rows=height,

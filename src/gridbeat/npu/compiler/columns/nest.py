@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.compiler.columns.plan import Planned, constant_slots
 from gridbeat.npu.compiler.columns.work import Walk
 from gridbeat.npu.compiler.emitter import Axis
@@ -19,8 +19,8 @@ from gridbeat.npu.compiler.job import (
     setting_bytes,
 )
 from gridbeat.npu.compiler.streams import Extent, Source, Target
-from gridbeat.npu.geometry import PARAMETER_ENTRIES, ceil_div
 from gridbeat.npu.graph import Array
+from gridbeat.npu.machine.geometry import PARAMETER_ENTRIES, ceil_div
 
 SOURCES = 3
 """Offsets in a processor's share."""
@@ -97,7 +97,7 @@ class ColumnNest:
     def fill(self, source: Source, offset: Value, share: int, runs: Extent, run: Extent, entry: int = 0) -> None:
         """Brings slots into the stage's part of the column memories, from its `entry` on."""
         self.code.emit(
-            isa.Fill(
+            machine.Fill(
                 source=self.code.operand(source.bring(offset)),
                 share=share,
                 runs=runs.size,
@@ -105,14 +105,14 @@ class ColumnNest:
                 length=run.size,
                 step=run.stride,
                 target=self.code.operand(self.column_ring.start + entry),
-                waits=isa.Waits(dma=source.dma_lag, compute=self.column_ring.lag()),
+                waits=machine.Waits(dma=source.dma_lag, compute=self.column_ring.lag()),
             )
         )
 
-    def column_address(self, entry: int = 0) -> isa.Operand:
+    def column_address(self, entry: int = 0) -> machine.Operand:
         return self.code.operand((self.column_ring.start + entry) * self.geometry.tiles_per_slot)
 
-    def compute(self, kind: type[isa.Instruction], keep: Value, entry: int = 0, **fields: Any) -> None:
+    def compute(self, kind: type[machine.Instruction], keep: Value, entry: int = 0, **fields: Any) -> None:
         """Ends a stage with the one instruction that reads it."""
         fields.update(
             source=self.column_address(entry),
@@ -122,7 +122,7 @@ class ColumnNest:
             accumulator=self.code.operand(self.sum_ring.start),
             keep=self.code.operand(keep),
         )
-        self.code.emit(kind(waits=isa.Waits(fill=0, store=self.sum_ring.lag()), **fields))
+        self.code.emit(kind(waits=machine.Waits(fill=0, store=self.sum_ring.lag()), **fields))
         self.code.advance(self.column_ring.variable)
 
     def write(self) -> Job:
@@ -148,14 +148,14 @@ class ColumnNest:
         readers = self.outer[0].count * self.outer[1].count * self.band.count * self.strip.count
         words = self.geometry.slot_words
         self.code.emit(
-            isa.Fill(
+            machine.Fill(
                 source=self.code.operand(self.settings.bring(self.first_plane * (self.setting_slots * words))),
                 share=self.setting_share,
                 length=self.setting_slots,
                 step=words,
                 target=self.code.operand(self.setting_ring.start),
                 parameters=True,
-                waits=isa.Waits(dma=self.settings.dma_lag, store=self.setting_ring.lag(readers)),
+                waits=machine.Waits(dma=self.settings.dma_lag, store=self.setting_ring.lag(readers)),
             )
         )
 
@@ -164,7 +164,7 @@ class ColumnNest:
         left = work.planes - self.first_plane, work.counts[-2] - self.first_row, None
         start = self.target.open(self.offset(work.target), left, partly_written=bool(work.placing))
         code.emit(
-            isa.Store(
+            machine.Store(
                 accumulator=code.operand(self.sum_ring.start),
                 target=code.operand(start),
                 groups=work.groups,
@@ -173,7 +173,7 @@ class ColumnNest:
                 inner=tile.columns,
                 inner_stride=self.target.strides[2],
                 parameter=code.operand(self.setting_ring.start if work.per_channel else 0),
-                waits=isa.Waits(dma=self.target.dma_lag, compute=0),
+                waits=machine.Waits(dma=self.target.dma_lag, compute=0),
                 **{"channel_high": self.geometry.slot_channels, **work.placing},
                 **requantise_fields(work.requantise, work.per_channel),
             )

@@ -8,8 +8,8 @@ from gridbeat.npu.compiler.columns.work import Tile, Work
 from gridbeat.npu.compiler.job import accumulator_room, no_room
 from gridbeat.npu.compiler.search import CONTROL_CYCLES, balanced, halvings, splits
 from gridbeat.npu.compiler.streams import STAGES, is_transferable, staged_words, transfer_cycles
-from gridbeat.npu.geometry import ceil_div
-from gridbeat.npu.latency import port_cycles
+from gridbeat.npu.machine.geometry import ceil_div
+from gridbeat.npu.machine.latency import port_cycles
 
 HEIGHTS_TRIED = 6
 ENOUGH_ROWS = 8

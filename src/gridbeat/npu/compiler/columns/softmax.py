@@ -1,14 +1,14 @@
 """Softmax along the channels. Processors take different pixels; a long pixel is swept three times, in chunks."""
 
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.compiler.context import Context
 from gridbeat.npu.compiler.emitter import Axis
 from gridbeat.npu.compiler.expression import Value
 from gridbeat.npu.compiler.job import Job, accumulator_ring, accumulator_room, local_ring, no_room, requantise_fields
 from gridbeat.npu.compiler.search import balanced, halvings
 from gridbeat.npu.compiler.streams import STAGES, Extent, Source, Target
-from gridbeat.npu.geometry import ceil_div
 from gridbeat.npu.graph import Softmax
+from gridbeat.npu.machine.geometry import ceil_div
 
 MOST_ROWS = 32
 """More pixels at a time would only delay the first."""
@@ -46,18 +46,18 @@ def softmax_job(softmax: Softmax, context: Context) -> Job:
 
     def compute(count: int, keep: Value, passes: tuple[str, ...]) -> None:
         code.emit(
-            isa.Fill(
+            machine.Fill(
                 source=code.operand(source.bring(offset)),
                 runs=ceil_div(count, g.slot_channels),
                 run_stride=source.strides[0],
                 length=rows,
                 step=words,
                 target=code.operand(column_ring.start),
-                waits=isa.Waits(dma=source.dma_lag, compute=column_ring.lag()),
+                waits=machine.Waits(dma=source.dma_lag, compute=column_ring.lag()),
             )
         )
         code.emit(
-            isa.Softmax(
+            machine.Softmax(
                 source=code.operand(column_ring.start * per_slot),
                 plane_stride=rows * per_slot,
                 rows=rows,
@@ -70,7 +70,7 @@ def softmax_job(softmax: Softmax, context: Context) -> Job:
                 divide="divide" in passes,
                 multiplier=int(softmax.multiplier),
                 shift=int(softmax.shift),
-                waits=isa.Waits(fill=0, store=sum_ring.lag()),
+                waits=machine.Waits(fill=0, store=sum_ring.lag()),
             )
         )
         code.advance(column_ring.variable)
@@ -78,7 +78,7 @@ def softmax_job(softmax: Softmax, context: Context) -> Job:
     def store(count: int) -> None:
         start = target.open(offset, (all_planes - first_plane, pixels - first_pixel))
         code.emit(
-            isa.Store(
+            machine.Store(
                 accumulator=code.operand(sum_ring.start),
                 target=code.operand(start),
                 planes=ceil_div(count, g.slot_channels),
@@ -87,7 +87,7 @@ def softmax_job(softmax: Softmax, context: Context) -> Job:
                 rows=rows,
                 row_stride=words,
                 channel_high=g.slot_channels,
-                waits=isa.Waits(dma=target.dma_lag, compute=0),
+                waits=machine.Waits(dma=target.dma_lag, compute=0),
                 **requantise_fields(softmax.requantise, per_channel=False),
             )
         )

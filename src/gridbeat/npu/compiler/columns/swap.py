@@ -1,12 +1,12 @@
 """Exchanges pixels and channels. A processor takes the pixels that become one plane, and stores a value a cycle."""
 
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.compiler.context import Context
 from gridbeat.npu.compiler.emitter import Axis
 from gridbeat.npu.compiler.job import Job, accumulator_ring, accumulator_room, local_ring, no_room, requantise_fields
 from gridbeat.npu.compiler.streams import STAGES, Extent, Source, Target
-from gridbeat.npu.geometry import ceil_div
 from gridbeat.npu.graph import TERM_SHIFT, Requantise, Swap
+from gridbeat.npu.machine.geometry import ceil_div
 
 
 def swap_job(swap: Swap, context: Context) -> Job:
@@ -32,16 +32,16 @@ def swap_job(swap: Swap, context: Context) -> Job:
 
     def move(group: int, count: int) -> None:
         code.emit(
-            isa.Fill(
+            machine.Fill(
                 source=code.operand(source.bring(source_offset)),
                 length=rows,
                 step=words,
                 target=code.operand(column_ring.start),
-                waits=isa.Waits(dma=source.dma_lag, compute=column_ring.lag()),
+                waits=machine.Waits(dma=source.dma_lag, compute=column_ring.lag()),
             )
         )
         code.emit(
-            isa.Vector(
+            machine.Vector(
                 source=code.operand(column_ring.start * per_slot + group),
                 rows=rows,
                 row_stride=per_slot,
@@ -50,14 +50,14 @@ def swap_job(swap: Swap, context: Context) -> Job:
                 shift=30 + TERM_SHIFT,
                 low=-128,
                 high=127,
-                waits=isa.Waits(fill=0, store=sum_ring.lag()),
+                waits=machine.Waits(fill=0, store=sum_ring.lag()),
             )
         )
         first = plane * slot + group * g.cols
         offset = band * (processors * target_stride) + (image * channels + first) * words
         start = target.open(offset, (target_home.layout.planes - band * processors, channels - first))
         code.emit(
-            isa.Store(
+            machine.Store(
                 accumulator=code.operand(sum_ring.start),
                 target=code.operand(start),
                 rows=rows,
@@ -66,7 +66,7 @@ def swap_job(swap: Swap, context: Context) -> Job:
                 spread=True,
                 transpose=True,
                 channel_high=1,
-                waits=isa.Waits(dma=target.dma_lag, compute=0),
+                waits=machine.Waits(dma=target.dma_lag, compute=0),
                 **requantise_fields(Requantise(), per_channel=False),
             )
         )

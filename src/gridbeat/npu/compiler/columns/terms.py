@@ -1,11 +1,12 @@
 """The kernel of elementwise layers and copies: one stage of the vector unit for each term."""
 
 from gridbeat.activation import ActivationUnit, Mode
-from gridbeat.npu import isa, latency
+from gridbeat.npu import machine
 from gridbeat.npu.compiler.columns.nest import SOURCES, ColumnNest
 from gridbeat.npu.compiler.columns.work import Cost, Kernel, Tile, Work
 from gridbeat.npu.compiler.streams import Extent, Source, is_transferable, staged_words
 from gridbeat.npu.graph import Term
+from gridbeat.npu.machine import latency
 
 
 class TermKernel(Kernel):
@@ -45,7 +46,7 @@ class TermKernel(Kernel):
             nest.fill(stream, nest.offset(walk), nest.share(plane_stride, nest.tile.rows * row_stride), runs, run)
             mode = Mode[term.function.upper()] if term.function else None
             nest.compute(
-                isa.Vector,
+                machine.Vector,
                 keep=int(index > 0),
                 row_stride=run.size * per_slot if row_stride else 0,
                 column_stride=per_slot if column_stride else 0,

@@ -5,15 +5,16 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from gridbeat.npu import isa, latency
+from gridbeat.npu import machine
 from gridbeat.npu.compiler.columns.nest import ColumnNest
 from gridbeat.npu.compiler.columns.work import Cost, Kernel, Tile, Work
 from gridbeat.npu.compiler.emitter import Axis
 from gridbeat.npu.compiler.expression import Expression
 from gridbeat.npu.compiler.search import balanced
 from gridbeat.npu.compiler.streams import Extent, Source, staged_words
-from gridbeat.npu.geometry import ceil_div
 from gridbeat.npu.graph import Pair, Pool, Window
+from gridbeat.npu.machine import latency
+from gridbeat.npu.machine.geometry import ceil_div
 
 
 class WindowKernel(Kernel):
@@ -116,7 +117,7 @@ class PoolKernel(WindowKernel):
     def write_pass(self, nest: ColumnNest, index: Expression, taps: Pair, fields: dict[str, Any]) -> None:
         row_bytes, window = self.pitch * nest.geometry.tiles_per_slot, self.window
         nest.compute(
-            isa.Pool,
+            machine.Pool,
             keep=index,
             zero_point=int(self.pool.zero_point),
             kernel_rows=taps[0],

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gridbeat.npu.compiler.job import Home
 from gridbeat.npu.compiler.streams import Extent
-from gridbeat.npu.geometry import Geometry
 from gridbeat.npu.graph import Array, Requantise
+from gridbeat.npu.machine.geometry import Geometry
 
 if TYPE_CHECKING:
     from gridbeat.npu.compiler.columns.nest import ColumnNest

@@ -2,16 +2,16 @@
 
 from math import prod
 
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.compiler.job import accumulator_room
 from gridbeat.npu.compiler.product.plan import Plan, Setting, outer_counts, patch_of, pieces, run_of
 from gridbeat.npu.compiler.product.shape import Shape
 from gridbeat.npu.compiler.search import CONTROL_CYCLES
 from gridbeat.npu.compiler.streams import STAGES, transfer_cycles
-from gridbeat.npu.geometry import PARAMETER_ENTRIES, ceil_div, round_up
-from gridbeat.npu.latency import QUEUE_DEPTH, port_cycles
+from gridbeat.npu.machine.geometry import PARAMETER_ENTRIES, ceil_div, round_up
+from gridbeat.npu.machine.latency import QUEUE_DEPTH, port_cycles
 
-RUN_AHEAD = QUEUE_DEPTH[isa.Engine.STORE]
+RUN_AHEAD = QUEUE_DEPTH[machine.Engine.STORE]
 """Instructions by which one engine can lead the next."""
 FRICTION = 64
 """Overlap is never perfect, so one cycle in this many of the ports' and DRAM's counts even when they are hidden."""

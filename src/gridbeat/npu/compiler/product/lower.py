@@ -13,9 +13,9 @@ from gridbeat.npu.compiler.product.nest import Operands, ProductNest
 from gridbeat.npu.compiler.product.plan import Plan, Setting
 from gridbeat.npu.compiler.product.planner import best_plan
 from gridbeat.npu.compiler.product.shape import Shape
-from gridbeat.npu.geometry import Geometry, ceil_div, round_up
 from gridbeat.npu.graph import Array, Conv, MatMul
 from gridbeat.npu.layout import Fold, Layout
+from gridbeat.npu.machine.geometry import Geometry, ceil_div, round_up
 
 MAX_SLICES = 16
 """Weights that would need more jobs than this are streamed, so that the program does not grow with the layer."""

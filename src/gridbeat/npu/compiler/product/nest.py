@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridbeat.npu import isa
+from gridbeat.npu import machine
 from gridbeat.npu.compiler.emitter import Axis
 from gridbeat.npu.compiler.expression import ZERO, Expression, Value, Variable
 from gridbeat.npu.compiler.job import Home, Job, Place, accumulator_ring, as_slots, local_ring, requantise_fields
@@ -13,8 +13,8 @@ from gridbeat.npu.compiler.product.plan import Chunk, Plan, Setting, outer_count
 from gridbeat.npu.compiler.product.shape import Shape
 from gridbeat.npu.compiler.product.weights import by_column, weight_slots
 from gridbeat.npu.compiler.streams import Extent, Source, Target
-from gridbeat.npu.geometry import PARAMETER_ENTRIES, ceil_div
 from gridbeat.npu.graph import Array, Requantise
+from gridbeat.npu.machine.geometry import PARAMETER_ENTRIES, ceil_div
 
 
 @dataclass(frozen=True)
@@ -195,27 +195,27 @@ class ProductNest:
     def _fill_settings(self, readers: int) -> None:
         g, slots = self.geometry, self.plan.tiles * self.geometry.parameter_slots
         self.code.emit(
-            isa.Fill(
+            machine.Fill(
                 source=self.code.operand(self.settings.bring(self.round * (slots * g.slot_words))),
                 share=2,
                 length=slots,
                 step=g.slot_words,
                 target=self.code.operand(self.setting_ring.start),
                 parameters=True,
-                waits=isa.Waits(dma=self.settings.dma_lag, store=self.setting_ring.lag(readers)),
+                waits=machine.Waits(dma=self.settings.dma_lag, store=self.setting_ring.lag(readers)),
             )
         )
 
     def _fill_weights(self, first: Value, entries: int, readers: int) -> None:
         words = self.geometry.slot_words
         self.code.emit(
-            isa.Fill(
+            machine.Fill(
                 source=self.code.operand(self.weights.bring(self.weights_start + first * words)),
                 share=1,
                 length=entries,
                 step=words,
                 target=self.code.operand(self.column_ring.start),
-                waits=isa.Waits(dma=self.weights.dma_lag, compute=self.column_ring.lag(readers)),
+                waits=machine.Waits(dma=self.weights.dma_lag, compute=self.column_ring.lag(readers)),
             )
         )
 
@@ -252,7 +252,7 @@ class ProductNest:
         run = run_of(shape, plan.rows, plan.grain, chunk.taps, g)
         wraps = shape.output_size[0] > 1
         code.emit(
-            isa.Gather(
+            machine.Gather(
                 source=code.operand(source),
                 target=code.operand(self.row_ring.start),
                 rows=plan.rows,
@@ -276,7 +276,7 @@ class ProductNest:
                 wrap_gap=run.wrap_gap if wraps else 1,
                 skip=run.skip if wraps else 0,
                 zero_point=self.operands.input_zero,
-                waits=isa.Waits(dma=self.input.dma_lag, compute=self.row_ring.lag()),
+                waits=machine.Waits(dma=self.input.dma_lag, compute=self.row_ring.lag()),
             )
         )
 
@@ -287,7 +287,7 @@ class ProductNest:
         code, plan, per_slot = self.code, self.plan, self.geometry.tiles_per_slot
         entry = self.column_ring.start + (0 if plan.block else self.entries_done)
         code.emit(
-            isa.Multiply(
+            machine.Multiply(
                 row=code.operand(self.row_ring.start),
                 planes=planes,
                 taps=taps,
@@ -301,7 +301,7 @@ class ProductNest:
                 keep=code.operand(self.entries_done),
                 row_zero=self.operands.input_zero,
                 column_zero=self.operands.weight_zero,
-                waits=isa.Waits(fill=0, store=self.sum_ring.lag(self.member.count)),
+                waits=machine.Waits(fill=0, store=self.sum_ring.lag(self.member.count)),
             )
         )
 
@@ -316,7 +316,7 @@ class ProductNest:
         start = self.output.open(offset, (planes_left, (shape.pixels - pixel) * shape.spread))
         with code.loop(self.member):
             code.emit(
-                isa.Store(
+                machine.Store(
                     accumulator=code.operand(self._sums()),
                     target=code.operand(start + self.member * (self.pace * row_words)),
                     planes=ceil_div(plan.tiles, g.tiles_per_slot),
@@ -329,7 +329,7 @@ class ProductNest:
                     spread=shape.spread > 1,
                     channel_high=shape.filters // shape.spread if shape.spread > 1 else g.slot_channels,
                     parameter=code.operand(self.setting_ring.start),
-                    waits=isa.Waits(dma=self.output.dma_lag, compute=0),
+                    waits=machine.Waits(dma=self.output.dma_lag, compute=0),
                     **requantise_fields(self.operands.requantise, per_channel=True),
                 )
             )

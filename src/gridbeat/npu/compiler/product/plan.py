@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gridbeat.npu.compiler.product.shape import Shape
-from gridbeat.npu.geometry import Geometry, ceil_div
+from gridbeat.npu.machine.geometry import Geometry, ceil_div
 
 
 class Setting(NamedTuple):

@@ -7,7 +7,7 @@ from gridbeat.npu.compiler.product.cost import Costing
 from gridbeat.npu.compiler.product.plan import Chunk, Plan, Setting
 from gridbeat.npu.compiler.product.shape import Shape
 from gridbeat.npu.compiler.search import balanced, halvings, splits
-from gridbeat.npu.geometry import Geometry, ceil_div, round_up
+from gridbeat.npu.machine.geometry import Geometry, ceil_div, round_up
 
 
 def _chunks(shape: Shape, setting: Setting) -> set[Chunk]:

@@ -6,9 +6,9 @@ from math import gcd
 
 import numpy as np
 
-from gridbeat.npu.geometry import Geometry, ceil_div
 from gridbeat.npu.graph import Array, Conv, MatMul, Pair, Window
 from gridbeat.npu.layout import Fold
+from gridbeat.npu.machine.geometry import Geometry, ceil_div
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import numpy as np
 from gridbeat.npu.compiler.job import as_slots
 from gridbeat.npu.compiler.product.plan import Plan, outer_counts
 from gridbeat.npu.compiler.product.shape import Shape
-from gridbeat.npu.geometry import Geometry, ceil_div
 from gridbeat.npu.graph import Array
+from gridbeat.npu.machine.geometry import Geometry, ceil_div
 
 
 def by_column(rows: Array, shape: Shape, plan: Plan, geometry: Geometry) -> Array:

@@ -1,0 +1,1 @@
+"""What events and parts cost: energy and area."""

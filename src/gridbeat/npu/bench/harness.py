@@ -1,0 +1,55 @@
+"""Building `harness.cpp` around the Verilog, and reading what it records."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridbeat.npu.circuit.registers import REGISTERS, Status
+from gridbeat.npu.machine import Engine
+from gridbeat.npu.machine.geometry import Geometry
+from gridbeat.toolchain import Design, verilate
+
+EVENT = np.dtype([(name, np.int64) for name in ("cycle", "dispatch", "instruction", "mark", "start", "finish")])
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What the ports showed in one run."""
+
+    dram: NDArray[np.uint8]
+    events: NDArray[Any]
+    """The trace ports in each cycle with a dispatch, start or finish."""
+    writes: NDArray[Any]
+    """The words that processors wrote to the buffer, each with the number of stores that had finished before."""
+    cycles: int | None
+    """The cycle counter at the end."""
+    fault: str | None
+    """A hang, or a broken rule of AXI."""
+
+    @property
+    def layer_cycles(self) -> tuple[int, ...]:
+        return tuple(np.diff(self.events["cycle"][self.events["mark"] == 1], prepend=0).tolist())
+
+
+def build(design: Design, geometry: Geometry, trace: bool) -> Path:
+    defines = {name.upper(): getattr(geometry, name) for name in ("processors", "word_bytes", "beat_bytes")}
+    defines |= {f"REGISTER_{register.name.upper()}": register.offset for register in REGISTERS}
+    defines |= {f"STATUS_{name}": flag.value for name, flag in Status.__members__.items()}
+    defines["STORE_ENGINE"] = Engine.STORE.value
+    return verilate(design, Path(__file__).with_name("harness.cpp"), trace=trace, defines=defines)
+
+
+def read_recording(folder: Path, printed: str, geometry: Geometry) -> Recording:
+    word = (geometry.word_bytes,)
+    write = np.dtype([("store", np.uint32), ("address", np.uint32), ("enabled", bool, word), ("data", np.int8, word)])
+    kind, _, value = printed.splitlines()[-1].partition(" ")
+    return Recording(
+        dram=np.fromfile(folder / "dram", np.uint8),
+        events=np.fromfile(folder / "events", EVENT),
+        writes=np.fromfile(folder / "writes", write) if (folder / "writes").exists() else np.empty(0, write),
+        cycles=int(value) if kind == "cycles" else None,
+        fault=value if kind == "fault" else None,
+    )

@@ -1,0 +1,86 @@
+"""The memory of 32-bit sums at the near end of a column."""
+
+import enum
+
+from amaranth import Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.data import StructLayout
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from gridbeat.npu.circuit.array import SUM
+from gridbeat.npu.circuit.formats import accumulator_bits
+from gridbeat.npu.circuit.parts import drive, first_of, pack, ram, register, select, wire
+from gridbeat.npu.machine.geometry import ACCUMULATOR_BANKS, Geometry
+
+FACTOR_BITS = 18
+
+
+class Merge(enum.IntEnum):
+    """The first four are the values of a vector instruction's `merge`."""
+
+    ADD = 0
+    SUBTRACT = 1
+    MAXIMUM = 2
+    MULTIPLY = 3
+    REPLACE = 4
+
+
+def access_layout(geometry: Geometry) -> StructLayout:
+    return StructLayout({"valid": 1, "entry": accumulator_bits(geometry)})
+
+
+class Accumulators(wiring.Component):
+    """A `write` takes `value` two cycles later. If a `read` went with it, `merge` joins that to the `old` value.
+
+    Reads see all earlier writes, even the last cycle's. A `store` has its entry on `stored` in the next cycle;
+    it takes the read port of its bank alone, so it can go on beside work in the other banks.
+    """
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = geometry
+        access = access_layout(geometry)
+        computing = {"read": In(access), "write": In(access), "value": In(SUM), "merge": In(Merge), "old": Out(SUM)}
+        super().__init__({**computing, "store": In(access), "stored": Out(SUM)})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        depth = self._geometry.accumulator_entries // ACCUMULATOR_BANKS
+        low = exact_log2(depth)
+        read, store = self.read, self.store
+        write = register(m, register(m, self.write, "write_1"), "write_2")
+        result = Signal(SUM)
+        outputs = []
+        for bank in range(ACCUMULATOR_BANKS):
+            reader, writer = ram(m, f"bank{bank}", SUM, depth)
+            storing = wire(m, store.valid & (store.entry[low:] == bank), f"storing{bank}")
+            reading = read.valid & (read.entry[low:] == bank)
+            drive(m, reader, en=storing | reading, addr=Mux(storing, store.entry[:low], read.entry[:low]))
+            drive(m, writer, en=write.valid & (write.entry[low:] == bank), addr=write.entry[:low], data=result)
+            outputs.append(reader.data)
+        drive(m, self, stored=select(register(m, store.entry[low:], "stored_bank"), outputs))
+
+        def written(entry: Signal) -> Signal:
+            return write.valid & (write.entry == entry)
+
+        fetching = register(m, read, "read_1")
+        overtaken, previous = (
+            register(m, written(read.entry), "overtaken"),
+            register(m, result, "previous", when=write.valid),
+        )
+        latest = first_of(
+            [(written(fetching.entry), result), (overtaken, previous)], select(fetching.entry[low:], outputs)
+        )
+        old, value = register(m, latest, "fetched", when=fetching.valid), self.value
+        joins = register(m, fetching.valid & (self.merge != Merge.REPLACE), "joins")
+
+        product = old[:FACTOR_BITS].as_signed() * value[:FACTOR_BITS].as_signed()
+        subtracts = wire(m, self.merge == Merge.SUBTRACT, "subtracts")
+        total = old + Mux(subtracts, ~value, value) + subtracts
+        merged = [(self.merge == Merge.MULTIPLY, product), (self.merge == Merge.MAXIMUM, Mux(old > value, old, value))]
+        m.d.comb += [result.eq(first_of([(~joins, value), *merged], total)), self.old.eq(old)]
+        return m
+
+
+def access(geometry: Geometry, valid: object, entry: object) -> object:
+    return pack(access_layout(geometry), valid=valid, entry=entry)

@@ -1,0 +1,148 @@
+"""One processor: an array with its memories, its vector unit, and its two ports to the buffer."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from gridbeat.npu import machine
+from gridbeat.npu.circuit.accumulators import Accumulators, access
+from gridbeat.npu.circuit.array import SystolicArray
+from gridbeat.npu.circuit.buffer import read_layout, write_layout
+from gridbeat.npu.circuit.compute import columnwise_ports
+from gridbeat.npu.circuit.control import DISPATCH_BUS
+from gridbeat.npu.circuit.edges import Column, Row, column_read_layout
+from gridbeat.npu.circuit.fill import FillPort
+from gridbeat.npu.circuit.formats import COORDINATE, bank_bits, buffer_bits, dispatched_layout
+from gridbeat.npu.circuit.parts import drive, history, pack, register, wire
+from gridbeat.npu.circuit.shares import NUMBER_BITS, Shares
+from gridbeat.npu.circuit.store import StorePort
+from gridbeat.npu.circuit.tiles import Drain
+from gridbeat.npu.circuit.vector import VectorUnit
+from gridbeat.npu.machine.geometry import Geometry
+
+PORT_ENGINES = {"fill": machine.Engine.FILL, "store": machine.Engine.STORE}
+
+
+class Processor(wiring.Component):
+    """Follows the shared engines. For an instruction that finds it gated, no step gets in, and so nothing moves.
+
+    `starts` has a bit for each engine. `bank` is the one that its place in the buffer's rotation has now.
+    """
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = g = geometry
+        self._shares, self._fill, self._store = Shares(g), FillPort(g), StorePort(g)
+        self._rows, self._columns = [Row(g, row) for row in range(g.rows)], [Column(g) for _ in range(g.cols)]
+        self._accumulators = [Accumulators(g) for _ in range(g.cols)]
+        self._drain, self._vector = Drain(g), VectorUnit(g)
+        self.array = SystolicArray(g.rows, g.cols, g.chains)
+        instructions = {
+            f"{name}_{which}": In(dispatched_layout(engine))
+            for name, engine in PORT_ENGINES.items()
+            for which in ("head", "current")
+        }
+        super().__init__(
+            {
+                **{
+                    "number": In(NUMBER_BITS),
+                    "clear": In(1),
+                    "bus": In(DISPATCH_BUS),
+                    "starts": In(len(machine.Engine)),
+                },
+                **instructions,
+                **columnwise_ports(g, In),
+                **{"bank": In(bank_bits(g)), "read": Out(read_layout(g)), "word": In(g.word_bytes * 8)},
+                **{"write": Out(write_layout(g)), "write_address": Out(buffer_bits(g))},
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        for name in ("shares", "fill", "store", "drain", "vector"):
+            m.submodules[name] = getattr(self, f"_{name}")
+        for name, units in (("row", self._rows), ("column", self._columns), ("accumulators", self._accumulators)):
+            for index, unit in enumerate(units):
+                m.submodules[f"{name}{index}"] = unit
+        m.submodules.array = self.array
+        drive(m, self._shares, number=self.number, clear=self.clear, bus=self.bus, starts=self.starts)
+        self._connect_ports(m)
+
+        share, starting = self._shares.compute, self.starts[machine.Engine.COMPUTE]
+        on = history(m, register(m, share.on, "on", when=starting), 2, "was_on")
+        y = register(m, register(m, share.y, "y", when=starting), "step_y")
+        self._multiply(m, wire(m, Mux(on[1], self.dense, 0), "own_dense", self.dense.shape()))
+        self._work_columnwise(m, wire(m, Mux(on[1], self.step, 0), "own_step", self.step.shape()), on[1], y)
+        self._accumulate(m, on[2])
+        return m
+
+    def _connect_ports(self, m: Module) -> None:
+        g, fill, store = self._geometry, self._fill, self._store
+        for name, engine in PORT_ENGINES.items():
+            port, head, current = (
+                getattr(self, f"_{name}"),
+                getattr(self, f"{name}_head"),
+                getattr(self, f"{name}_current"),
+            )
+            drive(m, port, start=self.starts[engine], head=head, current=current, bank=self.bank)
+            drive(m, port, share=getattr(self._shares, name))
+        drive(m, fill, word=self.word)
+        drive(m, store, delivery=fill.delivery, slot=fill.slot)
+        drive(m, self, read=fill.read, write=store.write, write_address=store.address)
+        for row in self._rows:
+            drive(m, row, window=fill.window, slot=fill.slot, padding=fill.padding)
+        for col, (column, accumulators) in enumerate(zip(self._columns, self._accumulators, strict=True)):
+            channels = Cat(fill.slot.word_select(tile * g.cols + col, 8) for tile in range(g.tiles_per_slot))
+            drive(m, column, write=fill.delivery.columns, entry=fill.delivery.entry, bytes=channels)
+            drive(m, accumulators, store=store.read)
+            m.d.comb += store.sums[col].eq(accumulators.stored)
+
+    def _multiply(self, m: Module, dense: Any) -> None:
+        array = self.array
+        for row, read, operand in zip(self._rows, _passed_on(dense.row, self._rows), array.row_operands, strict=True):
+            m.d.comb += [row.read.eq(read), operand.eq(row.operand)]
+        reads = _passed_on(dense.column, self._columns)
+        for column, read, operand in zip(self._columns, reads, array.column_operands, strict=True):
+            m.d.comb += [column.skewed.eq(read), operand.eq(column.operand)]
+        m.d.sync += [array.multiplying.eq(dense.active), array.last.eq(dense.last)]
+        drive(m, self._drain, last=dense.last, sums=dense.sums)
+
+    def _work_columnwise(self, m: Module, step: Any, on: Any, share_y: Any) -> None:
+        vector, array = self._vector, self.array
+        y_outside = step.windowed & ((step.y + share_y)[: COORDINATE.width] >= self.height)
+        inside = wire(m, step.valid & ~step.outside & ~y_outside, "inside")
+        zero = Mux(step.exponentiates, vector.maximum, step.zero)
+        read = pack(column_read_layout(self._geometry), valid=step.valid, address=step.address, zero=zero)
+        read, chained = wire(m, read, "direct_read"), wire(m, inside & self.chaining, "chained")
+        for col, column in enumerate(self._columns):
+            drive(m, column, direct=read, chained=chained)
+            m.d.comb += [vector.values[col].eq(column.value), vector.sums[col].eq(self._accumulators[col].old)]
+        flags = {name: step[name] for name in ("column", "raises", "exponentiates", "divides", "fresh")}
+        drive(m, vector, settings=self.settings, valid=step.valid & ~self.chaining, **flags)
+        m.d.sync += [
+            vector.inside.eq(inside),
+            array.chaining.eq(self.chaining & on),
+            array.latch.eq(step.latch),
+            array.length.eq(self.length),
+        ]
+
+    def _accumulate(self, m: Module, on: Any) -> None:
+        g, request = self._geometry, self.request
+        for col, accumulators in enumerate(self._accumulators):
+            drained, keeps = self._drain.writes[col], self._drain.keeps[col]
+            read = access(g, request.reads[col] & on, request.read_entry)
+            write = access(g, request.writes[col] & on, request.write_entry)
+            drive(
+                m,
+                accumulators,
+                read=Mux(drained.valid & keeps, drained, read),
+                write=Mux(drained.valid, drained, write),
+            )
+            drive(m, accumulators, merge=self.merge)
+            drive(m, accumulators, value=Mux(self.from_array, self.array.results[col], self._vector.results[col]))
+
+
+def _passed_on(read: Any, units: list[Any]) -> list[Any]:
+    """Each unit's read: the first has it at once, and the others from their neighbours, a cycle later each."""
+    return [read, *(unit.passed for unit in units[:-1])]

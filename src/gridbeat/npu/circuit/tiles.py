@@ -1,0 +1,98 @@
+"""The dense mode: the sequencer that feeds tiles to all arrays, and the drain that takes each array's results."""
+
+from amaranth import Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.data import StructLayout
+from amaranth.lib.wiring import In, Out
+
+from gridbeat.npu import machine
+from gridbeat.npu.circuit.accumulators import access, access_layout
+from gridbeat.npu.circuit.edges import column_read_layout, row_read_layout
+from gridbeat.npu.circuit.formats import accumulator_bits, column_bits, view
+from gridbeat.npu.circuit.loops import Loops, running, tally
+from gridbeat.npu.circuit.parts import drive, history, pack, register, wire
+from gridbeat.npu.circuit.steps import sequencer_ports
+from gridbeat.npu.machine.geometry import Geometry
+
+
+def sums_layout(geometry: Geometry) -> StructLayout:
+    """Where a tile's sums go."""
+    return StructLayout({"entry": accumulator_bits(geometry), "rows": range(geometry.rows + 1), "keep": 1})
+
+
+def dense_layout(geometry: Geometry) -> StructLayout:
+    """One cycle of a tile. The reads are not valid in the cycles that pad a short tile; `last` is the last of all."""
+    reads = {"row": row_read_layout(geometry), "column": column_read_layout(geometry)}
+    return StructLayout({"active": 1, "last": 1, **reads, "sums": sums_layout(geometry)})
+
+
+class MultiplySequencer(wiring.Component):
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = geometry
+        super().__init__(sequencer_ports(dense_layout(geometry)))
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        g, multiply = self._geometry, view(machine.Multiply, self.current)
+        ready = wire(m, ~self.active | self.ending, "ready")
+        padding, last, channels = Signal(), Signal(), Signal(range(g.slot_channels + 1))
+        feeding = wire(m, self.active & ~padding, "feeding")
+        operands = Loops(m, "operands", [channels, multiply.taps, multiply.planes], clear=~self.active, step=feeding)
+        tiles = Loops(m, "tiles", [multiply.tiles], clear=ready, step=last)
+        fresh = wire(m, ~self.active | last, "fresh")
+        elapsed = Signal(range(g.rows), reset_less=True)
+        long_enough = elapsed == g.rows - 1
+        m.d.comb += [
+            channels.eq(Mux(operands.numbers[2] == multiply.planes, multiply.last_channels, g.slot_channels)),
+            last.eq(self.active & long_enough & (padding | operands.last)),
+            self.ending.eq(last & tiles.last),
+        ]
+        m.d.sync += [
+            elapsed.eq(Mux(fresh, 0, elapsed + (self.active & ~long_enough))),
+            padding.eq(~last & (padding | feeding & operands.last)),
+        ]
+        running(m, self.active, start=self.start, stop=self.ending)
+
+        layout = self.step.shape()
+        entry = tally(m, "entry", len(self.step.row.entry), clear=fresh, step=feeding & operands.ends[0])
+        operand = tally(m, "operand", column_bits(g), clear=fresh, step=feeding, stride=multiply.column_step)
+        address = multiply.column + tiles.cursor("address", column_bits(g), [multiply.tile_stride]) + operand
+        sums = multiply.accumulator + tiles.cursor("entry", accumulator_bits(g), [multiply.rows])
+        row = {"entry": multiply.row + entry, "byte": operands.numbers[0] - 1, "zero": multiply.row_zero}
+        step = pack(
+            layout,
+            active=self.active,
+            last=last,
+            row=pack(row_read_layout(g), valid=feeding, **row),
+            column=pack(column_read_layout(g), valid=feeding, address=address, zero=multiply.column_zero),
+            sums=pack(sums_layout(g), entry=sums, rows=multiply.rows, keep=multiply.keep > 0),
+        )
+        drive(m, self, step=step)
+        return m
+
+
+class Drain(wiring.Component):
+    """Asks each column's accumulators to take a tile's rows, from `rows` + 1 cycles after `last` in column 0.
+
+    Like a PE, it holds one tile while it gives out the one before.
+    """
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = g = geometry
+        outputs = {"writes": Out(access_layout(g)).array(g.cols), "keeps": Out(g.cols)}
+        super().__init__({"last": In(1), "sums": In(sums_layout(g)), **outputs})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        g = self._geometry
+        held = sums_layout(g)(register(m, self.sums.as_value(), "held", when=self.last))
+        loading = history(m, self.last, g.rows, "finishing")[-1]
+        rows_left = Signal(len(held.rows))
+        draining = wire(m, rows_left.any(), "draining")
+        m.d.sync += rows_left.eq(Mux(loading, held.rows, rows_left - draining))
+        write = access(g, draining, tally(m, "entry", len(held.entry), clear=loading, first=held.entry, step=draining))
+        keeps = history(m, register(m, held.keep, "keep", when=loading), g.cols - 1, "keeps")
+        for col in range(g.cols):
+            m.d.comb += [self.writes[col].eq(write), self.keeps[col].eq(keeps[col])]
+            write = register(m, write, f"write{col + 1}")
+        return m

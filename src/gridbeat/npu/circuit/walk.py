@@ -1,0 +1,72 @@
+"""A port's way through the buffer, and the timer that stands for all processors' ports."""
+
+from typing import Any
+
+from amaranth import Const, Module, Mux, Signal
+from amaranth.lib import wiring
+
+from gridbeat.npu import machine
+from gridbeat.npu.circuit.formats import bank_bits, is_kind, view
+from gridbeat.npu.circuit.loops import Loops, running, tally
+from gridbeat.npu.circuit.parts import drive, history, register, wire
+from gridbeat.npu.circuit.queues import engine_ports
+from gridbeat.npu.machine.geometry import Geometry
+from gridbeat.npu.machine.latency import FILL, STORE
+
+Level = tuple[Any, Any]
+"""A loop's count and stride."""
+
+
+def fill_levels(m: Module, geometry: Geometry, instruction: Any, jump: Any = 0) -> list[Level]:
+    """Word, slot, run and plane. `jump` words are added to a gather's step to the next slot."""
+    fill, gather = view(machine.Fill, instruction), view(machine.Gather, instruction)
+    gathering = wire(m, is_kind(instruction.word, machine.Gather), "gathering")
+    pairs = [
+        ((gather.span, geometry.slot_words + jump), (fill.length, fill.step)),
+        ((gather.kernel_rows, gather.kernel_row_stride), (fill.runs, fill.run_stride)),
+        ((gather.planes, gather.plane_stride), (1, 0)),
+    ]
+    levels = [(Mux(gathering, one[0], other[0]), Mux(gathering, one[1], other[1])) for one, other in pairs]
+    return [(geometry.slot_words, 1), *levels]
+
+
+def store_levels(geometry: Geometry, instruction: Any) -> list[Level]:
+    """Word, inner index, row, group and plane."""
+    store = view(machine.Store, instruction)
+    inner, rows = (store.inner, store.inner_stride), (store.rows, store.row_stride)
+    return [(geometry.slot_words, 1), inner, rows, (store.groups, 0), (store.planes, store.plane_stride)]
+
+
+class Walk:
+    """Visits the words of nested loops from `first` on. It takes a `step` when the word at `address` is in `bank`.
+
+    It takes a `start` only if `on`. That comes late in its cycle, so registers load whenever it could: with `ready`.
+    """
+
+    def __init__(self, m: Module, levels: list[Level], *, start: Any, on: Any, first: Any, bank: Any) -> None:
+        self.active, self.step, self.ready = Signal(name="active"), Signal(name="step"), Signal(name="ready")
+        self.loops = Loops(m, "walk", [count for count, _ in levels], clear=self.ready, step=self.step)
+        offset = self.loops.cursor("offset", len(first), [stride for _, stride in levels])
+        self.address = wire(m, register(m, first, "first", when=self.ready) + offset, "address", len(first))
+        m.d.comb += self.step.eq(self.active & (self.address[: len(bank)] == bank))
+        self.ending = wire(m, self.step & self.loops.last, "ending")
+        m.d.comb += self.ready.eq(on & (~self.active | self.ending))
+        running(m, self.active, start=start & on, stop=self.ending)
+
+
+class PortTimer(wiring.Component):
+    """Times the fill or the store engine: it walks as a processor would that had just missed its first bank."""
+
+    def __init__(self, geometry: Geometry, engine: machine.Engine) -> None:
+        self._geometry, self._engine = geometry, engine
+        super().__init__(engine_ports(engine))
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        g, storing = self._geometry, self._engine is machine.Engine.STORE
+        levels = store_levels(g, self.current) if storing else fill_levels(m, g, self.current)
+        bank = tally(m, "bank", bank_bits(g), clear=self.free, first=1, step=1)
+        walk = Walk(m, levels, start=self.start, on=1, first=Const(0, len(bank)), bank=bank)
+        finishing = history(m, walk.ending, (STORE if storing else FILL) - 1, "ended")[-1]
+        drive(m, self, free=walk.ready, finishing=finishing)
+        return m

@@ -1,7 +1,0 @@
-"""The NPU as Verilog: writing it out, running programs on it, and holding it against the simulator."""
-
-from gridbeat.npu.rtl.bench import write_test_bench
-from gridbeat.npu.rtl.circuit import Circuit, Run
-from gridbeat.npu.rtl.export import design, write_rtl
-
-__all__ = ["Circuit", "Run", "design", "write_rtl", "write_test_bench"]

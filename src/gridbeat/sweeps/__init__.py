@@ -1,5 +1,0 @@
-"""Many chips and compiler options for several models, a row each."""
-
-from gridbeat.sweeps.running import sweep
-
-__all__ = ["sweep"]

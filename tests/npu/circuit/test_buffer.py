@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from support.assembly import geometry
+from support.stepping import step_through
+
+from gridbeat.npu.circuit.buffer import Buffer, place_of, save_latency
+from gridbeat.npu.machine.latency import BUFFER_READ, dma_spacing
+
+WORDS = 24
+
+
+@pytest.mark.parametrize(("processors", "dram_bytes"), [(1, 2), (3, 2), (3, 8), (4, 8), (5, 4)])
+def test_every_port_moves_a_word_a_cycle_while_all_the_others_do(processors, dram_bytes):
+    """Each port writes a run of its own, and then reads the next port's. The DMA engine is the last."""
+    g, rng = geometry(processors, 2, 2, 2, dram_bytes), np.random.default_rng(0)
+    buffer, lanes, ports = Buffer(g), g.dma_ports, processors + 1
+    starts = [100 * port + int(rng.integers(g.banks)) for port in range(ports)]
+    data = rng.integers(0, 1 << 16, (ports, WORDS), dtype=np.uint16)
+    reading = WORDS + 3 * g.banks
+    quiet = [(port, {}) for port in (*buffer.reads, *buffer.writes, buffer.beat)]
+    cycles = [list(quiet) for _ in range(2 * reading)]
+
+    def first_cycle(processor, address, earliest):
+        return earliest + (address - place_of(g, processor) - earliest) % g.banks
+
+    for port in range(processors):
+        own, other = starts[port], starts[port + 1]
+        for word in range(WORDS):
+            write = {"enables": 0b11, "row": (own + word) // g.banks, "data": int(data[port, word])}
+            cycles[first_cycle(port, own, 0) + word].append((buffer.writes[port], write))
+            read = {"valid": 1, "row": (other + word) // g.banks}
+            cycles[first_cycle(port, other, reading) + word].append((buffer.reads[port], read))
+    for beat, words in enumerate(data[-1].reshape(-1, lanes)):
+        every, value = (1 << lanes) - 1, int.from_bytes(words.tobytes(), "little")
+        cycles[beat].append((buffer.beat, {"lanes": every, "address": starts[-1] + beat * lanes, "data": value}))
+        cycles[reading + beat].append((buffer.beat, {"lanes": every, "address": starts[0] + beat * lanes, "saving": 1}))
+
+    seen = step_through(buffer, cycles, words=list(buffer.words), saved=buffer.saved)
+    for port in range(processors):
+        first = first_cycle(port, starts[port + 1], reading) + BUFFER_READ
+        assert [words[port] for words in seen["words"][first : first + WORDS]] == data[port + 1].tolist()
+    saved = seen["saved"][reading + save_latency(g) :][: WORDS // lanes]
+    assert b"".join(beat.to_bytes(dram_bytes, "little") for beat in saved) == data[0].tobytes()
+
+
+@pytest.mark.parametrize("processors", [1, 2, 3, 7, 12, 13, 256])
+@pytest.mark.parametrize("dram_bytes", [1, 2, 8, 128])
+def test_no_two_ports_have_the_same_place(processors, dram_bytes):
+    g = geometry(processors, 2, 2, 2, dram_bytes)
+    places = [place_of(g, processor) for processor in range(processors)] + list(range(0, g.banks, dma_spacing(g)))
+    assert len(set(places)) == processors + g.dma_ports
+    assert max(places) < g.banks

@@ -1,0 +1,118 @@
+"""Hand-written programs that go where the compiler seldom does, on the Verilog and on the simulator."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from support.assembly import DATA_BYTE, DRAM_BYTES, assemble, raw_binary, share
+from support.networks import AWKWARD_CHIPS
+
+from gridbeat.npu import bench, machine
+from gridbeat.npu.binary import Placed, Region
+from gridbeat.npu.layout import Layout
+from gridbeat.npu.machine import Operand, Update, Waits
+from gridbeat.npu.machine.geometry import LOOP_DEPTH, geometry_of
+from gridbeat.npu.sim import Simulator
+
+pytestmark = pytest.mark.usefixtures("verilator")
+
+ALL = Waits(0, 0, 0, 0)
+EVERY = Operand(1 << 30)
+SLOW_CHIPS = [pytest.param(name, marks=pytest.mark.slow) for name in ("one PE", "3x7", "wide port", "tiny buffer")]
+
+
+@pytest.fixture(params=["tiny", *SLOW_CHIPS])
+def g(request):
+    return geometry_of(AWKWARD_CHIPS[request.param])
+
+
+def check(binary):
+    """DRAM starts as noise, and all of it after the program is the output."""
+    g, first = binary.geometry, DATA_BYTE // binary.geometry.word_bytes
+    words = DRAM_BYTES // g.word_bytes - first
+    noise = np.random.default_rng(0).integers(-128, 128, words * g.word_bytes, dtype=np.int8)
+    whole_words = dataclasses.replace(g, slot_words=1, slot_channels=g.word_bytes)
+    output = Placed(first, Layout(whole_words, (1, 1, words // g.banks * g.banks, g.word_bytes)))
+    regions = (*binary.regions, Region("noise", first, words, lambda: noise))
+    marked = (*binary.instructions[:-1], dataclasses.replace(binary.instructions[-1], mark=True))
+    binary = dataclasses.replace(binary, instructions=marked, regions=regions, outputs={"dram": output})
+    expected = Simulator(binary).run({})
+    assert (expected["dram"].ravel() != noise).any()
+    for stall_seed in (0, 1):
+        circuit = bench.Circuit(binary, stall_seed=stall_seed)
+        assert circuit.compare({}, expected) is None
+        np.testing.assert_equal(circuit.run({}).outputs, expected)
+
+
+def transfer(kind, g, word, length, register=0, **fields):
+    """`word` counts from the start of the noise."""
+    if kind is machine.Save:
+        fields = {"length_left": EVERY, "runs_left": EVERY, "blocks_left": EVERY, **fields}
+    dram = Operand(DATA_BYTE // g.word_bytes + word, register)
+    return kind(dram=dram, length=length, beats=g.beats(length, aligned=False), **{"waits": ALL, **fields})
+
+
+def test_transfers_start_anywhere_cross_pages_and_write_only_what_is_left(g):
+    rng, page, body = np.random.default_rng(1), 4096 // g.word_bytes, []
+    longest = min(g.buffer_words, 600)
+    body += [transfer(machine.Load, g, page - 3, longest), transfer(machine.Save, g, 3 * page - 1, longest)]
+    for _ in range(40):
+        length, runs, blocks = (int(rng.integers(1, most)) for most in (12, 5, 4))
+        for kind in (machine.Load, machine.Save):
+            strides = {name: int(rng.integers(-20, 20)) for name in ("run_stride", "block_stride")}
+            counts = {"length": length, "runs": runs, "blocks": blocks}
+            left = {f"{name}_left": Operand(int(rng.integers(-1, 2 * count + 1))) for name, count in counts.items()}
+            word = int(rng.integers(4, 10)) * page - int(rng.integers(20))
+            fields = {**counts, **strides, **(left if kind is machine.Save else {})}
+            body.append(transfer(kind, g, word, buffer=Operand(int(rng.integers(50))), waits=Waits(), **fields))
+    check(assemble(g, *body))
+
+
+def test_repeats_nest_to_their_limit_and_registers_carry_and_wrap(g):
+    counting = Update(3, 3, 3, limit=5), Update(4, 4, 1, limit=7, on_carry=True), Update(0, 0, 9)
+    wrapping = Update(6, 6, -(1 << 30) - 1), Update(7, 6, 0, limit=1 << 29), Update(8, 8, 1, on_carry=True)
+    saves = [transfer(machine.Save, g, 300 + 100 * number, 1, 5, buffer=Operand(0, number)) for number in (0, 4, 8)]
+    body = [
+        transfer(machine.Load, g, 0, 200),
+        *[machine.Repeat(count=count) for count in (2, 1, 3, 1, 1, 2, 1, 3)[:LOOP_DEPTH]],
+    ]
+    body += [*saves[1:], machine.Step(updates=(Update(5, 5, 1),))]
+    body += [
+        machine.Step(updates=counting + wrapping, closes=True),
+        *[machine.Step(closes=True)] * (LOOP_DEPTH - 1),
+        saves[0],
+    ]
+    check(assemble(g, *body))
+
+
+def test_a_program_longer_than_its_memory_goes_round_the_ring(g):
+    chunk = 64
+    chunks = g.program_entries // chunk + 3
+    program = [machine.Fetch(first=2, count=chunk), machine.Wait(waits=ALL)]
+    for number in range(1, chunks):
+        program += [machine.Fetch(first=2 + number * chunk, count=chunk)]
+        program += [machine.Step(updates=(Update(3, 3, 1),) * ((index + number) % 7)) for index in range(chunk - 2)]
+        program += [machine.Wait(waits=ALL)]
+    program += [*[machine.Step()] * (chunk - 1), machine.Wait(waits=ALL, mark=True, halt=True)]
+    assert bench.Circuit(raw_binary(g, program)).compare({}, {}) is None
+
+
+def test_a_processor_is_gated_between_tiles_that_follow_closely(g):
+    """All accumulators are written first. Then the last processor drops out and comes back, with no wait."""
+    last, shape = g.processors - 1, {"planes": 1, "taps": 1, "last_channels": 1, "rows": g.rows}
+    gather = {"rows": g.rows, "span": g.rows, "x_limit": 1000, "width": 1000, "height": 1}
+    body = [share(index, source_0=index, target=index * g.rows * g.slot_words) for index in range(g.processors)]
+    body += [transfer(machine.Load, g, 0, 100), machine.Fill(length=16, step=1, waits=ALL), machine.Gather(**gather)]
+    body += [machine.Multiply(**shape, tiles=20, waits=ALL), machine.Multiply(**shape, keep=Operand(1), row_zero=5)]
+    for index, rows in enumerate((0, 99, 0)):
+        body += [
+            share(last, rows=rows),
+            machine.Multiply(**shape, keep=Operand(1), column=Operand(index), column_zero=-7),
+        ]
+    body += [share(last, target=last * g.rows * g.slot_words)]
+    scale = {"multiplier": 1, "shift": 9, "channel_high": g.cols}
+    body += [
+        machine.Store(rows=g.rows, row_stride=g.slot_words, waits=ALL, **scale),
+        transfer(machine.Save, g, 200, 100),
+    ]
+    check(assemble(g, *body))
