@@ -1,9 +1,18 @@
 """The integer graph, its arithmetic, and the interpreter that defines its meaning."""
 
-from gridbeat.npu.graph.operations import (
-    TERM_BITS,
+from gridbeat.npu.graph.arithmetic import (
+    ELEMENT,
+    OPERAND,
+    SUM,
+    TERM,
     TERM_SHIFT,
     Array,
+    ElementType,
+    Merge,
+    Requantise,
+    mean_factor,
+)
+from gridbeat.npu.graph.operations import (
     Axis,
     ChipSegment,
     Conv,
@@ -13,14 +22,12 @@ from gridbeat.npu.graph.operations import (
     Layer,
     Lookup,
     MatMul,
-    Merge,
     Operation,
     Pair,
     Piece,
     Pointwise,
     Pool,
     Port,
-    Requantise,
     Signature,
     Softmax,
     Swap,
@@ -28,10 +35,15 @@ from gridbeat.npu.graph.operations import (
     Term,
     Window,
     inputs_of,
-    mean_factor,
 )
 
+TERM_BITS = TERM.bits
+
 __all__ = [
+    "ELEMENT",
+    "OPERAND",
+    "SUM",
+    "TERM",
     "TERM_BITS",
     "TERM_SHIFT",
     "Array",
@@ -39,6 +51,7 @@ __all__ = [
     "ChipSegment",
     "Conv",
     "Copy",
+    "ElementType",
     "Graph",
     "HostSegment",
     "Layer",

@@ -1,25 +1,18 @@
 """The integer graph: what importers produce, and the reference interpreter and the compiler consume.
 
-Every tensor is int8 in (batch, height, width, channels) order, and every operation states its arithmetic in full.
+Tensors hold `ELEMENT`s in (batch, height, width, channels) order, and every operation states its arithmetic in full.
 So the graph knows nothing of a chip, and the compiler nothing of scales or model formats.
 """
 
-import enum
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
 
-from gridbeat.fixedpoint import Rounding
+from gridbeat.npu.graph.arithmetic import TERM, TERM_SHIFT, Array, Merge, Requantise, activate, scale_operands
 from gridbeat.report import LayerKind
 
-Array = NDArray[Any]
 Pair = tuple[int, int]
-
-TERM_SHIFT = 20
-"""A `Term` shifts its 9-bit operand left by this before it rescales it, as TFLite's ADD does."""
-TERM_BITS = 30
 
 
 @dataclass(frozen=True)
@@ -42,22 +35,6 @@ class Tensor:
     def view(self, batch: int, height: int, width: int) -> "Tensor":
         assert batch * height * width == self.pixels
         return replace(self, shape=(batch, height, width, self.channels))
-
-
-@dataclass(frozen=True, eq=False)
-class Requantise:
-    """clamp(rescale(int32(sum + bias), multiplier, shift) + zero_point, low, high).
-
-    Bias, multiplier and shift are each one number, or an array with one for each output channel.
-    """
-
-    multiplier: Array | int = 1 << 30
-    shift: Array | int = 30
-    bias: Array | int = 0
-    zero_point: int = 0
-    low: int = -128
-    high: int = 127
-    rounding: Rounding = Rounding.ONCE
 
 
 @dataclass(frozen=True)
@@ -83,7 +60,7 @@ class Conv:
     output: Tensor
     window: Window
     weights: Array | None
-    """int8 (filters, kernel height, kernel width, input channels / groups); None in a graph that only estimates."""
+    """(filters, kernel height, kernel width, input channels / groups); None in a graph that only estimates."""
     requantise: Requantise
     groups: int = 1
     weight_zero_point: int = 0
@@ -113,27 +90,11 @@ class Pool:
     """Divide the multiplier by each output's number of taps n: it becomes `mean_factor(multiplier, shift, n)`."""
 
 
-def mean_factor(multiplier: int, shift: int, taps: int) -> Pair:
-    """A multiplier and shift for a `taps`-th of the given factor, rounded up so that exact halves stay halves."""
-    extra = taps.bit_length() - 1
-    return -((-multiplier << extra) // taps), shift + extra
-
-
-class Merge(enum.IntEnum):
-    """How a term joins the 32-bit value so far."""
-
-    ADD = 0
-    SUBTRACT = 1
-    MAXIMUM = 2
-    MULTIPLY = 3
-    """Both factors must fit 18 signed bits, and their product 32."""
-
-
 @dataclass(frozen=True)
 class Term:
     """function(clamp(rescale((x - zero_point) << TERM_SHIFT, multiplier, shift, TWICE) + offset, low, high)).
 
-    The defaults give x - zero_point. The shift is at least 31, and offset, low and high fit `TERM_BITS` signed bits.
+    The defaults give x - zero_point. The shift is at least `LEAST_TERM_SHIFT`, and offset, low and high fit `TERM`.
     """
 
     input: Tensor
@@ -144,11 +105,16 @@ class Term:
     multiplier: int = 1 << 30
     shift: int = 30 + TERM_SHIFT
     offset: int = 0
-    low: int = -(1 << TERM_BITS - 1)
-    high: int = (1 << TERM_BITS - 1) - 1
+    low: int = TERM.lowest
+    high: int = TERM.highest
     function: str | None = None
-    """A mode of the activation unit other than softmax. The clamp must then keep its input inside 16 bits."""
+    """A mode of the activation unit other than softmax. The clamp must then keep its input inside `CODE`."""
     alpha: float = 0.0
+
+    def apply(self, x: Array) -> Array:
+        scaled = scale_operands(x.astype(np.int64) - self.zero_point, self.multiplier, self.shift)
+        clamped = np.clip(scaled + self.offset, self.low, self.high)
+        return activate(self.function, self.alpha, clamped) if self.function else clamped
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,8 +130,8 @@ class Pointwise:
 class Softmax:
     """Along the channels: the activation unit's softmax of codes, requantised with one multiplier.
 
-    The codes are max(rescale((x - the pixel's maximum) << TERM_SHIFT, multiplier, shift, TWICE), -32768).
-    The shift is at least 31.
+    The codes are max(rescale((x - the pixel's maximum) << TERM_SHIFT, multiplier, shift, TWICE), CODE.lowest).
+    The shift is at least `LEAST_TERM_SHIFT`.
     """
 
     input: Tensor
@@ -275,7 +241,7 @@ class ChipSegment:
     outputs: tuple[Port, ...]
     layers: tuple[Layer, ...]
     constants: dict[str, Array | None] = field(default_factory=dict)
-    """int8 tensors that no operation writes, by name; None in a graph that only estimates."""
+    """Tensors that no operation writes, by name; None in a graph that only estimates."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,36 +1,39 @@
 """The plain interpreter of the integer graph. It defines what the chip must compute, and knows nothing of a chip."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
-from gridbeat.activation import ActivationUnit, Mode
-from gridbeat.fixedpoint import Rounding, rescale
-from gridbeat.npu.graph import (
-    TERM_SHIFT,
+from gridbeat.activation import Mode
+from gridbeat.npu.graph.arithmetic import (
+    CODE,
+    ELEMENT,
+    EMPTY_MAXIMUM,
+    OPERAND,
+    UNIT,
     Array,
+    mean_factor,
+    scale_operands,
+)
+from gridbeat.npu.graph.operations import (
     ChipSegment,
     Conv,
     Copy,
     Lookup,
     MatMul,
-    Merge,
     Operation,
     Pointwise,
     Pool,
-    Requantise,
     Softmax,
     Swap,
     Tensor,
     Term,
     Window,
-    mean_factor,
 )
 
 Tensors = dict[str, Array]
-
-UNIT = ActivationUnit()
-MERGES = {Merge.ADD: np.add, Merge.SUBTRACT: np.subtract, Merge.MAXIMUM: np.maximum, Merge.MULTIPLY: np.multiply}
 
 
 def run_segment(segment: ChipSegment, tensors: Tensors) -> Tensors:
@@ -51,16 +54,16 @@ def trace_segment(segment: ChipSegment, tensors: Tensors) -> Tensors:
 def run_operation(operation: Operation, tensors: Tensors) -> Array:
     match operation:
         case Conv():
-            return _requantise(_convolve(operation, tensors), operation.requantise)
+            return operation.requantise.apply(_convolve(operation, tensors))
         case MatMul():
             sums = _centred(operation.left, tensors, np.float64) @ _centred(operation.right, tensors, np.float64)
-            return _requantise(sums, operation.requantise)
+            return operation.requantise.apply(sums)
         case Pool():
             return _pool(operation, tensors)
         case Pointwise():
             return _pointwise(operation, tensors)
         case Lookup():
-            return operation.table[_read(operation.input, tensors).astype(np.intp) + 128]
+            return ELEMENT.look_up(operation.table, _read(operation.input, tensors))
         case Softmax():
             return _softmax(operation, tensors)
         case Copy():
@@ -69,19 +72,24 @@ def run_operation(operation: Operation, tensors: Tensors) -> Array:
             return np.ascontiguousarray(_read(operation.input, tensors).swapaxes(2, 3))
 
 
+def table_of(operation: Operation) -> Array | None:
+    """The output for each input code, from the lowest on, if the operation is one function of one tensor's values."""
+    if isinstance(operation, Lookup):
+        return operation.table
+    if not isinstance(operation, Pointwise) or not operation.requantise.is_uniform:
+        return None
+    terms = operation.terms
+    if any((term.input.name, term.input.shape) != (terms[0].input.name, operation.output.shape) for term in terms):
+        return None
+    return operation.requantise.apply(_merged(terms, map(_term_table, terms)))
+
+
 def _read(tensor: Tensor, tensors: Tensors) -> Array:
     return tensors[tensor.name].reshape(tensor.shape)
 
 
 def _centred(tensor: Tensor, tensors: Tensors, dtype: type) -> Array:
     return _read(tensor, tensors).astype(dtype) - tensor.zero_point
-
-
-def _requantise(sums: Array, how: Requantise, factor: tuple[Array, Array] | None = None) -> Array:
-    multiplier, shift = factor or (how.multiplier, how.shift)
-    biased = (sums.astype(np.int64) + how.bias).astype(np.int32)
-    scaled = rescale(biased, multiplier, shift, how.rounding) + how.zero_point
-    return np.clip(scaled, how.low, how.high).astype(np.int8)
 
 
 def _taps(image: Array, window: Window, output: Tensor, padding: int) -> Iterator[tuple[int, int, Array]]:
@@ -102,7 +110,7 @@ def _convolve(conv: Conv, tensors: Tensors) -> Array:
     """Floats hold these integers exactly, and multiply far faster."""
     assert conv.weights is not None, "a graph without weights only estimates"
     filters, height, width, depth = conv.weights.shape
-    dtype = np.float32 if height * width * depth * 255**2 < 2**24 else np.float64
+    dtype = np.float32 if height * width * depth * OPERAND.highest**2 < 2**24 else np.float64
     weights = (conv.weights.astype(dtype) - conv.weight_zero_point).reshape(conv.groups, -1, height, width, depth)
     sums: Array = np.zeros((conv.output.pixels, conv.groups, filters // conv.groups), dtype)
     for row, column, seen in _taps(_centred(conv.input, tensors, dtype), conv.window, conv.output, 0):
@@ -113,51 +121,52 @@ def _convolve(conv: Conv, tensors: Tensors) -> Array:
 
 def _pool(pool: Pool, tensors: Tensors) -> Array:
     image = _read(pool.input, tensors).astype(np.int64) - pool.zero_point
-    merge, nothing = (np.maximum, -256) if pool.maximum else (np.add, 0)
+    merge, nothing = (np.maximum, EMPTY_MAXIMUM) if pool.maximum else (np.add, 0)
     merged = np.full(pool.output.shape, nothing, np.int64)
     for _, _, seen in _taps(image, pool.window, pool.output, nothing):
         merge(merged, seen, out=merged)
     if not pool.divide:
-        return _requantise(merged, pool.requantise)
+        return pool.requantise.apply(merged)
     inside = np.ones((1, *image.shape[1:3], 1), np.int64)
     counts = np.sum([seen for _, _, seen in _taps(inside, pool.window, pool.output, 0)], axis=0)
-    factor = np.vectorize(mean_factor, otypes=[np.int64] * 2)(pool.requantise.multiplier, pool.requantise.shift, counts)
-    return _requantise(merged, pool.requantise, factor)
+    how = pool.requantise
+    multiplier, shift = np.vectorize(mean_factor, otypes=[np.int64] * 2)(how.multiplier, how.shift, counts)
+    return replace(how, multiplier=multiplier, shift=shift).apply(merged)
 
 
-def _term(term: Term, tensors: Tensors) -> Array:
-    """An operand has only 256 values, so the term is worked out for each and looked up."""
-    shifted = (np.arange(-128, 128) - term.zero_point) << TERM_SHIFT
-    table = np.clip(rescale(shifted, term.multiplier, term.shift, Rounding.TWICE) + term.offset, term.low, term.high)
-    if term.function:
-        mode = Mode[term.function.upper()]
-        table = UNIT.apply(mode, table, UNIT.alpha_code(mode, term.alpha))
-    return table[_read(term.input, tensors).astype(np.intp) + 128]
+@lru_cache(maxsize=1024)
+def _term_table(term: Term) -> Array:
+    """An element has few values, so a term is worked out for each and looked up."""
+    return term.apply(ELEMENT.codes)
+
+
+def _merged(terms: tuple[Term, ...], values: Iterator[Array]) -> Array:
+    value = next(values)
+    for term, term_value in zip(terms[1:], values, strict=True):
+        value = term.merge.apply(value, term_value)
+    return value
 
 
 def _pointwise(pointwise: Pointwise, tensors: Tensors) -> Array:
-    value = _term(pointwise.terms[0], tensors)
-    for term in pointwise.terms[1:]:
-        value = MERGES[term.merge](value, _term(term, tensors)).astype(np.int32)
-    return _requantise(np.broadcast_to(value, pointwise.output.shape), pointwise.requantise)
+    values = (ELEMENT.look_up(_term_table(term), _read(term.input, tensors)) for term in pointwise.terms)
+    return pointwise.requantise.apply(np.broadcast_to(_merged(pointwise.terms, values), pointwise.output.shape))
 
 
 def _softmax(softmax: Softmax, tensors: Tensors) -> Array:
     x = _read(softmax.input, tensors).astype(np.int64)
-    below = (x - x.max(axis=-1, keepdims=True)) << TERM_SHIFT
-    codes = np.maximum(rescale(below, softmax.multiplier, softmax.shift, Rounding.TWICE), UNIT.lowest)
-    return _requantise(UNIT.forward(Mode.SOFTMAX, codes), softmax.requantise)
+    codes = scale_operands(x - x.max(axis=-1, keepdims=True), softmax.multiplier, softmax.shift)
+    return softmax.requantise.apply(UNIT.forward(Mode.SOFTMAX, np.maximum(codes, CODE.lowest)))
 
 
 def _copy(copy: Copy, tensors: Tensors) -> Array:
-    result = np.full((copy.output.pixels, copy.output.channels), copy.background or 0, np.int8)
+    result = np.full((copy.output.pixels, copy.output.channels), copy.background or 0, ELEMENT.dtype)
     for piece in copy.pieces:
         source, target = np.array([piece.source_pixel]), np.array([piece.target_pixel])
         for axis in piece.axes:
             source = np.add.outer(source, np.arange(axis.count) * axis.source_stride).ravel()
             target = np.add.outer(target, np.arange(axis.count) * axis.target_stride).ravel()
-        pixels = _centred(piece.input, tensors, np.int16).reshape(-1, piece.input.channels)
+        pixels = _centred(piece.input, tensors, OPERAND.dtype.type).reshape(-1, piece.input.channels)
         taken = pixels[source, piece.source_channel : piece.source_channel + piece.channels]
         channels = slice(piece.target_channel, piece.target_channel + piece.channels)
-        result[target, channels] = _requantise(taken, piece.requantise)
+        result[target, channels] = piece.requantise.apply(taken)
     return result.reshape(copy.output.shape)
