@@ -55,7 +55,7 @@ class Bench:
         rows = state.rows.reshape(g.processors, g.rows, -1)[:, :, : g.row_entries * g.slot_channels]
         self.rows = rows.reshape(g.processors, g.rows, g.row_entries, g.slot_channels)
         self.columns = state.columns.reshape(g.processors, g.column_bytes, g.cols)
-        self.settings = state.parameters.reshape(g.processors, -1, g.parameter_slots * g.tiles_per_slot, g.cols)
+        self.settings = state.settings.reshape(g.processors, -1, g.setting_slots * g.tiles_per_slot, g.cols)
         self.sums = state.accumulators.reshape(g.processors, g.accumulator_entries, -1)[:, :, : g.cols]
         self.registers = state.registers
         self._g = g

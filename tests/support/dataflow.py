@@ -42,7 +42,7 @@ def fill(i, g, processor, m):
     share = processor.share
     slots = grid(i.source + (share.source_0, share.source_1, share.source_2)[i.share], (i.runs, i.run_stride))
     sources = grid(grid(slots, (i.length, i.step)) * g.word_bytes, (g.slot_channels, 1)).ravel()
-    memory, first = (m.settings, i.target * g.parameter_slots) if i.parameters else (m.columns, i.target)
+    memory, first = (m.settings, i.target * g.setting_slots) if i.settings else (m.columns, i.target)
     m.buffer.read(sources[memory.write(first * g.slot_channels + np.arange(sources.size))])
 
 
@@ -86,10 +86,8 @@ def store(i, g, processor, m):
     if i.per_channel or i.multiplier:
         m.sums.read(np.broadcast_to(entry * g.cols + column, needed.shape)[needed])
     if i.per_channel:
-        size = g.parameter_slots * g.tiles_per_slot
-        m.settings.read(
-            grid(_columns(g, grid(i.parameter * size, (tiles, size)))[needed.any(axis=(1, 2))], (9, g.cols))
-        )
+        size = g.setting_slots * g.tiles_per_slot
+        m.settings.read(grid(_columns(g, grid(i.setting * size, (tiles, size)))[needed.any(axis=(1, 2))], (9, g.cols)))
 
 
 def _results(i, g, processor, m, entries, tiles, rows):

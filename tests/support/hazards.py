@@ -11,7 +11,7 @@ from support.dataflow import ON_PROCESSORS, TRANSFERS
 from support.expansion import expand
 
 from gridbeat.npu import machine
-from gridbeat.npu.machine.geometry import ACCUMULATOR_BANKS, PARAMETER_ENTRIES
+from gridbeat.npu.machine.geometry import ACCUMULATOR_BANKS, SETTING_ENTRIES
 
 DMA, FILL, COMPUTE, STORE = machine.Engine
 
@@ -82,12 +82,12 @@ class Memory:
 
 
 def _local_memories(walk, g, buffer):
-    setting_bytes = g.parameter_slots * g.slot_channels
+    setting_bytes = g.setting_slots * g.slot_channels
     return SimpleNamespace(
         buffer=buffer,
         rows=Memory(walk, "row memory", g.rows * g.row_entries * g.slot_channels, [COMPUTE], [FILL]),
         columns=Memory(walk, "column memory", g.column_bytes * g.cols, [COMPUTE], [FILL]),
-        settings=Memory(walk, "settings", PARAMETER_ENTRIES * setting_bytes, [STORE], [FILL]),
+        settings=Memory(walk, "settings", SETTING_ENTRIES * setting_bytes, [STORE], [FILL]),
         sums=Memory(walk, "accumulators", g.accumulator_entries * g.cols, [COMPUTE, STORE], [COMPUTE]),
         banks={engine: np.zeros(ACCUMULATOR_BANKS, int) for engine in (COMPUTE, STORE)},
     )

@@ -14,19 +14,18 @@ from gridbeat.errors import ToolError
 from gridbeat.npu import bench, machine
 from gridbeat.npu.bench import circuit, export
 from gridbeat.npu.bench.mismatch import first_mismatch
-from gridbeat.npu.circuit import rescaling
+from gridbeat.npu.circuit import compute, rescaling
 from gridbeat.npu.compiler import compile_segment
-from gridbeat.npu.machine import latency
 from gridbeat.npu.sim import Simulator
 from gridbeat.npu.timing import trace
 
 pytestmark = pytest.mark.usefixtures("verilator")
 
 SMALL_CHIP = ["--chip", "tiny", "--set", "npu.processors=1", "--set", "npu.rows=2", "--set", "npu.cols=1"]
-true_drain, true_nudge = latency.drain_cycles, rescaling.nudge
+true_drain, true_nudge = compute.drain_cycles, rescaling.nudge
 FAULTS = {
     "latency": (
-        mock.patch.object(latency, "drain_cycles", lambda geometry: true_drain(geometry) + 1),
+        mock.patch.object(compute, "drain_cycles", lambda geometry: true_drain(geometry) + 1),
         r"instruction \d+ \(multiply\) of layer '\S*stem\S*' finishes in cycle \d+ in the simulator",
     ),
     "rounding": (

@@ -23,7 +23,7 @@ def cycles_with(flags):
 
 
 def test_instructions_start_in_order_one_a_cycle_and_a_start_makes_room():
-    station, depth = Station(machine.Engine.FILL), latency.QUEUE_DEPTH[machine.Engine.FILL]
+    station, depth = Station(machine.Engine.FILL), machine.QUEUE_DEPTH[machine.Engine.FILL]
     cycles = [[(station.push, 1), (station.instruction, {"word": 10 + index})] for index in range(depth)]
     cycles += [[(station.push, 0)], [], [(station.free, 1)]] + [[]] * (depth + 1)
     seen = step_through(station, cycles, start=station.start, room=station.room, word=station.current.word)
@@ -67,10 +67,10 @@ def test_a_wait_holds_across_the_wrap_of_a_count():
 def test_an_engine_takes_the_time_that_the_timing_model_says(instruction):
     computes = instruction.engine is machine.Engine.COMPUTE
     engine = ComputeEngine(G) if computes else PortTimer(G, instruction.engine)
-    busy, after = latency.duration(instruction, G)
+    busy, after = instruction.duration(G)
     word = word_of(instruction)
     cycles = [[(engine.head.word, word), (engine.start, 1)], [(engine.current.word, word), (engine.start, 0)]]
     seen = step_through(engine, cycles + [[]] * (busy + after), free=engine.free, finishing=engine.finishing)
-    overlaps = not computes or latency.follows_closely(type(instruction), type(instruction))
+    overlaps = instruction.follows_closely(type(instruction))
     assert seen["free"].index(1, 1) == (busy if overlaps else busy + after)
     assert cycles_with(seen["finishing"]) == [busy + after - 1]

@@ -72,7 +72,7 @@ ALL_LEFT = dict.fromkeys(["length_left", "runs_left", "blocks_left"], Operand(9)
         (machine.Save(dram=Operand(DRAM_BYTES // 16 - 1), beats=2, **ALL_LEFT), "outside DRAM"),
         (machine.Load(buffer=Operand(G.buffer_words - 1), runs=2), "outside the buffer"),
         (machine.Fill(target=Operand(G.column_entries - 1), length=2), "outside the column memories"),
-        (machine.Fill(target=Operand(64), parameters=True), "settings"),
+        (machine.Fill(target=Operand(64), settings=True), "settings"),
         (machine.Gather(target=Operand(G.row_entries), x_limit=9), "outside the row memories"),
         (machine.Gather(rows=17), "more rows"),
         (machine.Gather(rows=3, taps=2, span=3, x_limit=9), "span"),
@@ -83,7 +83,7 @@ ALL_LEFT = dict.fromkeys(["length_left", "runs_left", "blocks_left"], Operand(9)
         (machine.Store(rows=2, row_stride=G.buffer_words, channel_high=1), "outside the buffer"),
         (machine.Store(channel_shift=1, channel_high=17), "outside a slot"),
         (machine.Store(accumulator=Operand(G.accumulator_entries)), "outside the accumulators"),
-        (machine.Store(per_channel=True, parameter=Operand(63), planes=2), "outside the settings"),
+        (machine.Store(per_channel=True, setting=Operand(63), planes=2), "outside the settings"),
         (machine.Multiply(row=Operand(-1)), "outside the row memories"),
         (machine.Multiply(tiles=2, tile_stride=G.column_bytes), "outside the column memories"),
         (machine.Multiply(accumulator=Operand(-1)), "outside the accumulators"),
@@ -137,7 +137,7 @@ def test_no_instruction_writes_beside_a_memory(g):
         except ProgramError:
             outcomes.add((kind, "refused"))
     assert len(outcomes) == 2 * len(machine.KINDS[machine.Load.opcode :])
-    for name in "buffer", "rows", "columns", "parameters", "accumulators":
+    for name in "buffer", "rows", "columns", "settings", "accumulators":
         memory = getattr(simulator.state, name)
         memory.fill(0)
         assert not memory.base.any(), name

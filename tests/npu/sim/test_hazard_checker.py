@@ -22,7 +22,7 @@ STORE = machine.Store(target=Operand(1), channel_high=16, multiplier=1, waits=Wa
 SAVE = machine.Save(dram=Operand(OUTPUT), buffer=Operand(1), waits=Waits(store=0), **ALL_LEFT)
 GATHER = machine.Gather(x_limit=1, width=1, height=1, waits=Waits(dma=0))
 MULTIPLY = machine.Multiply(waits=Waits(fill=0))
-SETTINGS = machine.Fill(length=9, parameters=True, waits=Waits(dma=0))
+SETTINGS = machine.Fill(length=9, settings=True, waits=Waits(dma=0))
 
 
 def hasty(instruction, **fields):

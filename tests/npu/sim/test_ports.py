@@ -79,7 +79,7 @@ def stored(i, g, bench, assign):
         entry = i.accumulator.offset + (tile * i.rows + r if i.spread else (tile * i.rows + r) * i.inner + index)
         bias, multiplier, shift = i.bias, i.multiplier, i.shift
         if i.per_channel:
-            setting = bench.settings[0, i.parameter.offset + tile].T
+            setting = bench.settings[0, i.setting.offset + tile].T
             (bias, multiplier), shift = setting[:, :8].copy().view("<i4").T, setting[:, 8]
         values = rescale(bench.sums[0, entry] + np.int32(bias), multiplier, shift, Rounding(i.rounding))
         slot = i.target.offset + assign.target + p * i.plane_stride + r * i.row_stride + index * i.inner_stride
@@ -95,7 +95,7 @@ def stored(i, g, bench, assign):
 @pytest.mark.parametrize("per_channel", [False, True])
 def test_store_writes_only_the_chosen_bytes(g, form, per_channel):
     fields = {"planes": 2, "plane_stride": 300, "rows": 4, "row_stride": -20, "inner": 3, "inner_stride": 6}
-    fields |= {"accumulator": Operand(5), "target": Operand(90), "per_channel": per_channel, "parameter": Operand(2)}
+    fields |= {"accumulator": Operand(5), "target": Operand(90), "per_channel": per_channel, "setting": Operand(2)}
     fields |= {"bias": -300, "multiplier": 1 << 30, "shift": 54, "zero_point": 9, "low": -100, "high": 110}
     fields |= {
         "whole": {"groups": g.tiles_per_slot, "channel_shift": -1, "channel_high": g.slot_channels},
@@ -114,7 +114,7 @@ def test_store_writes_only_the_chosen_bytes(g, form, per_channel):
 @pytest.mark.parametrize("rounding", Rounding)
 def test_requantisers_round_as_the_definition_does_at_every_shift(rounding):
     g, random = geometry(), np.random.default_rng(3)
-    settings = machine.Fill(length=64 * g.parameter_slots, step=1, parameters=True)
+    settings = machine.Fill(length=64 * g.setting_slots, step=1, settings=True)
     shape = {"planes": 63, "plane_stride": 8, "rows": 8, "row_stride": 1, "channel_high": 16}
     store = machine.Store(target=Operand(1000), per_channel=True, rounding=rounding, **shape)
     bench = Bench(g, share(), settings, store)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,32 +9,7 @@ from gridbeat.npu import machine
 from gridbeat.npu.compiler.emitter import Rounds
 from gridbeat.npu.compiler.expression import Expression
 from gridbeat.npu.compiler.job import Job
-
-
-class Activity(NamedTuple):
-    """Sums over all runs of an instruction, and over the processors that are not gated in them."""
-
-    runs: int
-    """Of the instruction, not counting processors."""
-    powered: int
-    rows: int
-    tiles: list[int]
-    row_tiles: list[int]
-    """Tiles, and rows times tiles, on each processor in use."""
-
-
-def _limits(instruction: machine.Instruction) -> tuple[int, int]:
-    """The most rows and tiles that a processor takes."""
-    match instruction:
-        case machine.Multiply():
-            return instruction.rows, instruction.tiles
-        case machine.Store():
-            return instruction.rows, instruction.planes * instruction.groups
-        case machine.Chain() | machine.Pool() | machine.Vector():
-            return instruction.rows, instruction.groups
-        case machine.Gather() | machine.Softmax():
-            return instruction.rows, 1
-    return 1, 1
+from gridbeat.npu.machine import Activity
 
 
 class _Count:
@@ -70,7 +44,7 @@ def activities(job: Job) -> Iterator[tuple[machine.Instruction, Activity]]:
     for instruction, scope in job.code.scopes:
         if instruction.engine is machine.Engine.DMA:
             continue
-        most_rows, most_tiles = _limits(instruction)
+        most_rows, most_tiles = instruction.limits()
         (row_rounds, by_rows), (tile_rounds, by_tiles) = rows.over(scope, most_rows), tiles.over(scope, most_tiles)
         runs = prod(rounds.rounds for rounds in scope)
         others = runs // (row_rounds * tile_rounds)

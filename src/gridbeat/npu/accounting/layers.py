@@ -5,14 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gridbeat.npu import machine, timing
-from gridbeat.npu.accounting.activity import Activity, activities
-from gridbeat.npu.accounting.events import dma_events, processor_events
+from gridbeat.npu.accounting.activity import activities
 from gridbeat.npu.compiler import Compiled
 from gridbeat.npu.compiler.job import Job
 from gridbeat.npu.graph import Layer
-from gridbeat.npu.machine import latency
+from gridbeat.npu.machine import Activity
 from gridbeat.npu.machine.geometry import Geometry
-from gridbeat.npu.timing.schedule import control_cycles
 from gridbeat.report import LOST_CAUSES, NPU_EVENTS, LayerReport
 
 
@@ -41,7 +39,7 @@ def with_runs(instructions: tuple[machine.Instruction, ...]) -> Iterator[tuple[m
 def _count_compute(instruction: machine.Instruction, activity: Activity, job: Job, tally: _Tally) -> None:
     """Shares out the cycles of a compute instruction. Those with a product in every PE count as padding for now."""
     i, g = instruction, job.geometry
-    busy, after = latency.duration(i, g)
+    busy, after = i.duration(g)
     if isinstance(i, machine.Multiply):
         working = i.tiles * i.products(g.slot_channels)
         filled = sum(activity.row_tiles) * i.products(g.slot_channels)
@@ -67,8 +65,8 @@ def _count_job(job: Job, tally: _Tally) -> None:
     done = list(activities(job))
     kinds = {type(instruction) for instruction, _ in done}
     for instruction, activity in done:
-        tally.events.update(processor_events(instruction, activity, g))
-        duration = latency.duration(instruction, g)
+        tally.events.update(instruction.events(g, activity))
+        duration = instruction.duration(g)
         busy[instruction.engine] += activity.runs * duration.busy
         if instruction.engine is machine.Engine.COMPUTE:
             _count_compute(instruction, activity, job, tally)
@@ -89,11 +87,11 @@ def account(compiled: Compiled) -> list[LayerReport]:
         tally.events["instructions"] += runs
         if instruction.engine is machine.Engine.DMA:
             served = tallies[compiled.serves.get(position, binary.layer_of[position])]
-            served.events.update(dma_events(instruction, runs, g))
+            served.events.update(instruction.events(g, Activity(runs)))
         if in_body:
-            tally.loop_control += runs * control_cycles(instruction)
+            tally.loop_control += runs * instruction.control_cycles()
         else:
-            tally.lost["control"] += control_cycles(instruction)
+            tally.lost["control"] += instruction.control_cycles()
         if isinstance(instruction, machine.Wait):
             in_body = position in compiled.bodies
     cycles, without_dram = (timing.schedule(binary, free_dram).layer_cycles for free_dram in (False, True))

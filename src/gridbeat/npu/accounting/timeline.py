@@ -5,7 +5,6 @@ from typing import Literal
 from gridbeat.npu import machine, timing
 from gridbeat.npu.accounting.layers import with_runs
 from gridbeat.npu.compiler import Compiled
-from gridbeat.npu.machine import latency
 from gridbeat.report import Span
 
 ENGINES: tuple[Literal["dram", "fill", "compute", "store"], ...] = ("dram", "fill", "compute", "store")
@@ -17,7 +16,7 @@ def timeline(compiled: Compiled, first_layer: int, first_cycle: int, most_spans:
     """Of one segment. Neighbouring instructions of a layer share a span where there would be too many."""
     binary = compiled.binary
     counted = list(with_runs(binary.instructions))
-    busy = [0 if i.engine is None else latency.duration(i, binary.geometry).busy for i, _ in counted]
+    busy = [0 if i.engine is None else i.duration(binary.geometry).busy for i, _ in counted]
     layer_of = [compiled.serves.get(position, layer) for position, layer in enumerate(binary.layer_of)]
     spans: list[Span] = []
     latest: dict[machine.Engine, Span] = {}

@@ -21,8 +21,11 @@ from gridbeat.npu.circuit.rescaling import FIRST_SHIFT, nudge
 from gridbeat.npu.circuit.steps import step_layout
 from gridbeat.npu.circuit.tiles import MultiplySequencer, dense_layout
 from gridbeat.npu.circuit.vector import INPUT_SHIFT, SCALING, VECTOR_SETTINGS
-from gridbeat.npu.machine import latency
 from gridbeat.npu.machine.geometry import Geometry
+from gridbeat.npu.machine.instructions.columnwise import WINDOW
+from gridbeat.npu.machine.instructions.multiply import drain_cycles
+from gridbeat.npu.machine.instructions.softmax import SOFTMAX_GAP
+from gridbeat.npu.machine.instructions.vector import ACTIVATION, VECTOR
 
 SEQUENCERS: dict[type[machine.Instruction], Any] = {
     machine.Multiply: MultiplySequencer,
@@ -88,19 +91,19 @@ class ComputeEngine(wiring.Component):
         g = self._geometry
         ending = {kind: units[kind].ending if kind in units else Const(0) for kind in SEQUENCERS}
         endings = [
-            (ending[machine.Multiply], latency.drain_cycles(g)),
-            (ending[machine.Chain] | ending[machine.Pool], latency.WINDOW),
-            (ending[machine.Vector] & ~activates, latency.VECTOR),
-            (ending[machine.Vector] & activates, latency.VECTOR + latency.ACTIVATION),
-            (ending[machine.Softmax], latency.VECTOR + latency.ACTIVATION - latency.SOFTMAX_GAP),
+            (ending[machine.Multiply], drain_cycles(g)),
+            (ending[machine.Chain] | ending[machine.Pool], WINDOW),
+            (ending[machine.Vector] & ~activates, VECTOR),
+            (ending[machine.Vector] & activates, VECTOR + ACTIVATION),
+            (ending[machine.Softmax], VECTOR + ACTIVATION - SOFTMAX_GAP),
         ]
         ended = [history(m, flag, cycles - 1, f"ended{index}")[-1] for index, (flag, cycles) in enumerate(endings)]
-        unfinished = Signal(range(latency.drain_cycles(g) + latency.WINDOW))
+        unfinished = Signal(range(drain_cycles(g) + WINDOW))
         m.d.sync += unfinished.eq(up_or_down(unfinished, self.start, self.finishing))
         closely = Cat(
             coming[kind] & running[kind] & (unit.ending | ~unit.active)
             for kind, unit in units.items()
-            if latency.follows_closely(kind, kind)
+            if kind.follows_closely(kind)
         )
         drive(m, self, finishing=Cat(*ended).any(), free=(unfinished == 0) | closely.any())
 
@@ -148,12 +151,12 @@ class ComputeEngine(wiring.Component):
             return history(m, flag, lag, name)[-1], places[lag]
 
         places = [pack(place, keep=step.keep, entry=step.entry, column=step.column)]
-        while len(places) < latency.VECTOR + latency.ACTIVATION - REQUEST_LEAD - 1:
+        while len(places) < VECTOR + ACTIVATION - REQUEST_LEAD - 1:
             places.append(delayed(m, places[-1], 1, f"place{len(places)}"))
-        soon, soon_place = due(step.output & windowed, latency.WINDOW, "windowed")
-        plain, plain_place = due(step.output & ~windowed & ~settings.activates, latency.VECTOR, "plain")
-        late, late_place = due(step.output & settings.activates, latency.VECTOR + latency.ACTIVATION, "activated")
-        dividing, _ = due(step.divides, latency.VECTOR, "dividing")
+        soon, soon_place = due(step.output & windowed, WINDOW, "windowed")
+        plain, plain_place = due(step.output & ~windowed & ~settings.activates, VECTOR, "plain")
+        late, late_place = due(step.output & settings.activates, VECTOR + ACTIVATION, "activated")
+        dividing, _ = due(step.divides, VECTOR, "dividing")
 
         written = wire(m, first_of([(soon, soon_place), (plain, plain_place)], late_place), "written", place)
         lanes = g.activation_lanes

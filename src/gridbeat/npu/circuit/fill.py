@@ -22,7 +22,7 @@ from gridbeat.npu.circuit.loops import Loops, tally
 from gridbeat.npu.circuit.parts import delayed, drive, history, index_bits, pack, register, wire
 from gridbeat.npu.circuit.shares import fill_share
 from gridbeat.npu.circuit.walk import Walk, fill_levels
-from gridbeat.npu.machine.geometry import PARAMETER_ENTRIES, Geometry
+from gridbeat.npu.machine.geometry import SETTING_ENTRIES, Geometry
 from gridbeat.npu.machine.latency import BUFFER_READ
 
 INSTRUCTION = dispatched_layout(machine.Engine.FILL)
@@ -41,8 +41,8 @@ def window_layout(geometry: Geometry) -> StructLayout:
 
 def delivery_layout(geometry: Geometry) -> StructLayout:
     """Where a filled slot goes: to `entry` of the `columns`, or to one of the `parts` of setting `entry`."""
-    entry = index_bits(max(geometry.column_entries, PARAMETER_ENTRIES))
-    return StructLayout({"columns": 1, "parts": geometry.parameter_slots, "entry": entry})
+    entry = index_bits(max(geometry.column_entries, SETTING_ENTRIES))
+    return StructLayout({"columns": 1, "parts": geometry.setting_slots, "entry": entry})
 
 
 class FillPort(wiring.Component):
@@ -87,11 +87,11 @@ class FillPort(wiring.Component):
 
     def _deliver(self, m: Module, ready: Any, filling: Any) -> None:
         g, fill, layout = self._geometry, view(machine.Fill, self.current), self.delivery.shape()
-        setting = Loops(m, "setting", [g.parameter_slots], clear=ready, step=filling)
-        entry_ends, target = filling & (setting.last | ~fill.parameters), view(machine.Fill, self.head).target
+        setting = Loops(m, "setting", [g.setting_slots], clear=ready, step=filling)
+        entry_ends, target = filling & (setting.last | ~fill.settings), view(machine.Fill, self.head).target
         entry = tally(m, "entry", len(self.delivery.entry), clear=ready, first=target, step=entry_ends)
-        parts = Cat(filling & fill.parameters & (setting.numbers[0] == part + 1) for part in range(g.parameter_slots))
-        delivery = pack(layout, columns=filling & ~fill.parameters, parts=parts, entry=entry)
+        parts = Cat(filling & fill.settings & (setting.numbers[0] == part + 1) for part in range(g.setting_slots))
+        delivery = pack(layout, columns=filling & ~fill.settings, parts=parts, entry=entry)
         drive(m, self, delivery=delayed(m, delivery, BUFFER_READ, "delivery"))
 
     def _launch_rows(self, m: Module, ready: Any, passing: Any, loops: Loops, x0: Any, y0: Any, jump: Any) -> None:

@@ -59,9 +59,17 @@ def instructions() -> str:
 
 
 def constants() -> str:
-    names = "BOOT", "DISPATCH", "QUEUE", "ROOM", "FILL", "STORE", "WINDOW", "VECTOR", "ACTIVATION", "SOFTMAX_GAP"
-    depths = ", ".join(f"{engine.name.lower()} {depth}" for engine, depth in latency.QUEUE_DEPTH.items())
-    return f"{_table(names, [[getattr(latency, name) for name in names]])}\nQueue depths: {depths}.\n"
+    modules = dict.fromkeys(
+        sys.modules[base.__module__] for kind in machine.KINDS for base in reversed(kind.__mro__[:-2])
+    )
+    values = {
+        name: value
+        for module in (latency, *modules)
+        for name, value in vars(module).items()
+        if name.isupper() and isinstance(value, int) and name not in vars(machine.base)
+    }
+    depths = ", ".join(f"{engine.name.lower()} {depth}" for engine, depth in machine.QUEUE_DEPTH.items())
+    return f"{_table(list(values), [list(values.values())])}\nQueue depths: {depths}.\n"
 
 
 def updated(page: str) -> str:

@@ -9,7 +9,7 @@ from gridbeat.npu.circuit.loops import Loops, running, tally
 from gridbeat.npu.circuit.parts import drive, pack, wire
 from gridbeat.npu.circuit.steps import sequencer_ports, step_layout
 from gridbeat.npu.machine.geometry import Geometry
-from gridbeat.npu.machine.latency import SOFTMAX_GAP
+from gridbeat.npu.machine.instructions.softmax import SOFTMAX_GAP
 
 
 class _Sequencer(wiring.Component):

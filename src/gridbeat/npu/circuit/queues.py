@@ -11,7 +11,7 @@ from gridbeat.npu import machine
 from gridbeat.npu.circuit.formats import COUNTER_BITS, COUNTS, dispatched_layout
 from gridbeat.npu.circuit.loops import up_or_down
 from gridbeat.npu.circuit.parts import drive, pack, ram, register, wire
-from gridbeat.npu.machine.latency import QUEUE_DEPTH
+from gridbeat.npu.machine import QUEUE_DEPTH
 
 
 class Queue(wiring.Component):

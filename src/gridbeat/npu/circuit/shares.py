@@ -12,8 +12,8 @@ from gridbeat.npu.circuit.control import DISPATCH_BUS
 from gridbeat.npu.circuit.formats import COORDINATE, buffer_bits, field_bits, is_kind, view
 from gridbeat.npu.circuit.parts import clamped, drive, pack, register, select, wire
 from gridbeat.npu.circuit.queues import Queue
+from gridbeat.npu.machine import QUEUE_DEPTH
 from gridbeat.npu.machine.geometry import Geometry
-from gridbeat.npu.machine.latency import QUEUE_DEPTH
 
 COMPUTE_SHARE = StructLayout({"on": 1, "y": COORDINATE})
 NUMBER_BITS = field_bits(machine.Assign, "processor")

@@ -18,8 +18,8 @@ from gridbeat.npu.circuit.parts import clamped, delayed, drive, history, pack, r
 from gridbeat.npu.circuit.rescaling import OUTPUT_RANGE, REQUANTISER_STAGES, SETTING, Requantiser
 from gridbeat.npu.circuit.shares import TILE_BITS, store_share
 from gridbeat.npu.circuit.walk import Walk, store_levels
-from gridbeat.npu.machine.geometry import PARAMETER_ENTRIES, Geometry
-from gridbeat.npu.machine.latency import STORE
+from gridbeat.npu.machine.geometry import SETTING_ENTRIES, Geometry
+from gridbeat.npu.machine.instructions.store import STORE
 
 INSTRUCTION = dispatched_layout(machine.Engine.STORE)
 SUM_STAGE = 2
@@ -62,7 +62,7 @@ class StorePort(wiring.Component):
         valid = history(m, wanted, WRITE_STAGE, "valid")
         drive(m, self, read=access(g, wanted, entry))
 
-        number = register(m, store.parameter + tile, "setting_number", range(PARAMETER_ENTRIES))
+        number = register(m, store.setting + tile, "setting_number", range(SETTING_ENTRIES))
         values = self._requantise(m, valid, self._settings(m, valid[1], number))
         enables, turn = self._place(m, walk, share.channel)
         drive(m, self, address=delayed(m, walk.address, WRITE_STAGE, "address"))
@@ -78,7 +78,7 @@ class StorePort(wiring.Component):
         per_channel = history(m, store.per_channel, SUM_STAGE, "per_channel")
         slots = []
         for part, filling in enumerate(self.delivery.parts):
-            reader, writer = ram(m, f"settings{part}", len(self.slot), PARAMETER_ENTRIES)
+            reader, writer = ram(m, f"settings{part}", len(self.slot), SETTING_ENTRIES)
             drive(m, writer, en=filling, addr=self.delivery.entry, data=self.slot)
             drive(m, reader, en=reading & per_channel[1], addr=number)
             slots.append(reader.data)

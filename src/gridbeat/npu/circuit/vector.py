@@ -15,7 +15,7 @@ from gridbeat.npu.circuit.formats import field_bits
 from gridbeat.npu.circuit.parts import clamped, delayed, drive, history, index_bits, register, select, wire
 from gridbeat.npu.circuit.rescaling import FIRST_SHIFT
 from gridbeat.npu.machine.geometry import Geometry
-from gridbeat.npu.machine.latency import ACTIVATION, VECTOR
+from gridbeat.npu.machine.instructions.vector import ACTIVATION, VECTOR
 
 INPUT_SHIFT = 20
 """A term's input counts as shifted left by this."""

@@ -11,7 +11,8 @@ from gridbeat.npu.circuit.loops import Loops, running, tally
 from gridbeat.npu.circuit.parts import drive, history, register, wire
 from gridbeat.npu.circuit.queues import engine_ports
 from gridbeat.npu.machine.geometry import Geometry
-from gridbeat.npu.machine.latency import FILL, STORE
+from gridbeat.npu.machine.instructions.fill import FILL
+from gridbeat.npu.machine.instructions.store import STORE
 
 Level = tuple[Any, Any]
 """A loop's count and stride."""

@@ -12,7 +12,7 @@ from gridbeat.npu.compiler.emitter import Emitter, Ring
 from gridbeat.npu.compiler.expression import CONSTANTS, TENSORS, WORKSPACE, ZERO, Expression
 from gridbeat.npu.graph import Array, Requantise
 from gridbeat.npu.layout import Layout
-from gridbeat.npu.machine.geometry import ACCUMULATOR_BANKS, PARAMETER_BYTES, Geometry
+from gridbeat.npu.machine.geometry import ACCUMULATOR_BANKS, SETTING_BYTES, Geometry
 
 
 @dataclass(frozen=True)
@@ -102,10 +102,10 @@ def is_per_channel(requantise: Requantise) -> bool:
 
 def setting_bytes(requantise: Requantise, channels: int, geometry: Geometry) -> Array:
     """(channel, byte): each channel's requantiser setting, padded to whole slots."""
-    data = np.zeros((channels, geometry.parameter_slots * geometry.tiles_per_slot), np.int8)
+    data = np.zeros((channels, geometry.setting_slots * geometry.tiles_per_slot), np.int8)
     for start, value in ((0, requantise.bias), (4, requantise.multiplier)):
         data[:, start : start + 4] = np.broadcast_to(value, channels).astype("<i4").view(np.int8).reshape(-1, 4)
-    data[:, PARAMETER_BYTES - 1] = requantise.shift
+    data[:, SETTING_BYTES - 1] = requantise.shift
     return data
 
 

@@ -9,8 +9,8 @@ from gridbeat.errors import FitError
 from gridbeat.npu import machine
 from gridbeat.npu.compiler.allocation import Claim, gaps
 from gridbeat.npu.compiler.job import Job
+from gridbeat.npu.machine import QUEUE_DEPTH
 from gridbeat.npu.machine.geometry import Geometry, round_up
-from gridbeat.npu.machine.latency import QUEUE_DEPTH
 
 IN_FLIGHT = QUEUE_DEPTH[machine.Engine.DMA] - 2
 """Prefetches that may be waiting. More could fill the queue, and so hold up the control processor."""

@@ -1,35 +1,39 @@
-"""The NPU's instruction set. Each instruction is defined once, with its fields and its meaning."""
+"""The NPU's instruction set. Each instruction is defined once, in its module under `instructions`."""
 
-from gridbeat.npu.machine.base import (
-    BOOT_INSTRUCTIONS,
-    INSTRUCTION_BYTES,
-    NO_WAIT,
-    ROWS_DONE,
-    TILES_DONE,
-    Engine,
-    Instruction,
-    Operand,
-    Waits,
-)
-from gridbeat.npu.machine.compute import Chain, Multiply, Pool, Softmax, Vector
-from gridbeat.npu.machine.control import (
-    UPDATES_PER_STEP,
-    Assign,
-    Fetch,
-    Load,
-    Repeat,
-    Save,
-    Step,
-    Transfer,
-    Update,
-    Wait,
-)
-from gridbeat.npu.machine.encoding import KINDS, BitField, decode, decode_fields, encode, layout
-from gridbeat.npu.machine.ports import Fill, Gather, Store
-
-__all__ = [
-    "BOOT_INSTRUCTIONS", "INSTRUCTION_BYTES", "KINDS", "NO_WAIT", "ROWS_DONE", "TILES_DONE", "UPDATES_PER_STEP",
-    "Assign", "BitField", "Chain", "Engine", "Fetch", "Fill", "Gather", "Instruction", "Load", "Multiply", "Operand",
-    "Pool", "Repeat", "Save", "Softmax", "Step", "Store", "Transfer", "Update", "Vector", "Wait", "Waits",
-    "decode", "decode_fields", "encode", "layout",
-]  # fmt: skip
+from gridbeat.npu.machine.activity import Activity as Activity
+from gridbeat.npu.machine.activity import Events as Events
+from gridbeat.npu.machine.base import BOOT_INSTRUCTIONS as BOOT_INSTRUCTIONS
+from gridbeat.npu.machine.base import INSTRUCTION_BYTES as INSTRUCTION_BYTES
+from gridbeat.npu.machine.base import NO_WAIT as NO_WAIT
+from gridbeat.npu.machine.base import QUEUE_DEPTH as QUEUE_DEPTH
+from gridbeat.npu.machine.base import ROWS_DONE as ROWS_DONE
+from gridbeat.npu.machine.base import TILES_DONE as TILES_DONE
+from gridbeat.npu.machine.base import Engine as Engine
+from gridbeat.npu.machine.base import Instruction as Instruction
+from gridbeat.npu.machine.base import Operand as Operand
+from gridbeat.npu.machine.base import Waits as Waits
+from gridbeat.npu.machine.encoding import BitField as BitField
+from gridbeat.npu.machine.encoding import decode as decode
+from gridbeat.npu.machine.encoding import decode_fields as decode_fields
+from gridbeat.npu.machine.encoding import encode as encode
+from gridbeat.npu.machine.encoding import layout as layout
+from gridbeat.npu.machine.instructions import KINDS as KINDS
+from gridbeat.npu.machine.instructions.assign import Assign as Assign
+from gridbeat.npu.machine.instructions.chain import Chain as Chain
+from gridbeat.npu.machine.instructions.fetch import Fetch as Fetch
+from gridbeat.npu.machine.instructions.fill import Fill as Fill
+from gridbeat.npu.machine.instructions.gather import Gather as Gather
+from gridbeat.npu.machine.instructions.load import Load as Load
+from gridbeat.npu.machine.instructions.multiply import Multiply as Multiply
+from gridbeat.npu.machine.instructions.pool import Pool as Pool
+from gridbeat.npu.machine.instructions.repeat import Repeat as Repeat
+from gridbeat.npu.machine.instructions.save import Save as Save
+from gridbeat.npu.machine.instructions.softmax import Softmax as Softmax
+from gridbeat.npu.machine.instructions.step import UPDATES_PER_STEP as UPDATES_PER_STEP
+from gridbeat.npu.machine.instructions.step import Step as Step
+from gridbeat.npu.machine.instructions.step import Update as Update
+from gridbeat.npu.machine.instructions.store import Store as Store
+from gridbeat.npu.machine.instructions.transfer import Transfer as Transfer
+from gridbeat.npu.machine.instructions.vector import Vector as Vector
+from gridbeat.npu.machine.instructions.wait import Wait as Wait
+from gridbeat.npu.machine.latency import Duration as Duration

@@ -4,8 +4,12 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
+from gridbeat.npu.machine.activity import Activity, Events
+from gridbeat.npu.machine.geometry import Geometry
+from gridbeat.npu.machine.latency import DISPATCH, Duration
+
 INSTRUCTION_BYTES = 64
-OPCODE_BITS = 4
+OPCODE_BITS = 6
 REGISTER_BITS = 5
 LAG_BITS = 7
 NO_WAIT = (1 << LAG_BITS) - 1
@@ -27,6 +31,10 @@ class Engine(enum.IntEnum):
     STORE = 3
 
 
+QUEUE_DEPTH = {Engine.DMA: 64, Engine.FILL: 4, Engine.COMPUTE: 4, Engine.STORE: 4}
+"""Instructions that have been dispatched and have not started."""
+
+
 class Operand(NamedTuple):
     """A number plus a 32-bit register, as that was when the instruction was dispatched. Sums wrap at 32 bits."""
 
@@ -45,6 +53,11 @@ class Waits(NamedTuple):
 
 def unsigned(bits: int, default: int = 0) -> Any:
     return field(default=default, metadata={"bits": bits, "signed": False})
+
+
+def positive(bits: int, default: int = 1) -> Any:
+    """A count, of which the simulator refuses zero."""
+    return field(default=default, metadata={"bits": bits, "signed": False, "positive": True})
 
 
 def signed(bits: int, default: int = 0) -> Any:
@@ -71,3 +84,24 @@ class Instruction:
     opcode: ClassVar[int]
     engine: ClassVar[Engine | None] = None
     waits: Waits = field(default=Waits())
+
+    @classmethod
+    def follows_closely(cls, previous: "type[Instruction]") -> bool:
+        """Whether it may start as soon as its engine's `previous` is no longer busy, before that has finished."""
+        return cls.engine is not Engine.COMPUTE
+
+    def control_cycles(self) -> int:
+        """From its dispatch to the earliest of the next instruction."""
+        return DISPATCH
+
+    def duration(self, geometry: Geometry) -> Duration:
+        """On its engine."""
+        return Duration(0, 0)
+
+    def limits(self) -> tuple[int, int]:
+        """The most rows and tiles that a processor takes."""
+        return 1, 1
+
+    def events(self, geometry: Geometry, activity: Activity) -> Events:
+        """What its energy is estimated from."""
+        return {}

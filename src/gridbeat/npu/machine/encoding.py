@@ -14,15 +14,8 @@ from gridbeat.npu.machine.base import (
     Operand,
     Waits,
 )
-from gridbeat.npu.machine.compute import Chain, Multiply, Pool, Softmax, Vector
-from gridbeat.npu.machine.control import UPDATES_PER_STEP, Assign, Fetch, Load, Repeat, Save, Step, Update, Wait
-from gridbeat.npu.machine.ports import Fill, Gather, Store
-
-KINDS: tuple[type[Instruction], ...] = (
-    *(Wait, Assign, Step, Repeat, Fetch, Load, Save),
-    *(Fill, Gather, Store, Multiply, Chain, Pool, Vector, Softmax),
-)
-"""In order of opcode."""
+from gridbeat.npu.machine.instructions import KINDS
+from gridbeat.npu.machine.instructions.step import UPDATES_PER_STEP, Update
 
 
 class BitField(NamedTuple):

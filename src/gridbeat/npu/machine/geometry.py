@@ -10,9 +10,9 @@ REGISTERS = 32
 LOOP_DEPTH = 8
 ACCUMULATOR_BANKS = 4
 """Equal ranges of addresses, each with one read port. A store never reads a bank that a compute instruction uses."""
-PARAMETER_ENTRIES = 64
+SETTING_ENTRIES = 64
 """Requantiser settings that each column holds, one for each tile."""
-PARAMETER_BYTES = 9
+SETTING_BYTES = 9
 """One setting: bias and multiplier as little-endian int32, then the shift."""
 
 
@@ -60,9 +60,9 @@ class Geometry:
         return self.column_entries * self.tiles_per_slot
 
     @property
-    def parameter_slots(self) -> int:
+    def setting_slots(self) -> int:
         """Slots that carry one tile's requantiser settings; each gives a column `tiles_per_slot` more bytes."""
-        return ceil_div(PARAMETER_BYTES, self.tiles_per_slot)
+        return ceil_div(SETTING_BYTES, self.tiles_per_slot)
 
     @property
     def activation_steps(self) -> int:

@@ -1,6 +1,7 @@
 """Decoders for compiled code, generated from the instruction set's layouts."""
 
 from collections import namedtuple
+from dataclasses import fields
 from typing import Any
 
 from llvmlite import ir
@@ -13,10 +14,6 @@ from gridbeat.npu.sim.lanes import pointer
 Fields = Any
 """An instruction's fields as a named tuple of integers, with its register added to each operand."""
 
-_COUNTS = {
-    *("count", "length", "beats", "runs", "blocks", "planes", "groups", "tiles", "rows", "columns", "inner", "taps"),
-    *("kernel_rows", "kernel_columns", "channels", "last_channels", "strips", "strip_rows", "strip_width"),
-}
 _WORD = ir.IntType(64)
 _HALF = ir.IntType(32)
 
@@ -25,6 +22,7 @@ def decoder(kind: Any) -> Any:
     """A function of the instruction's bytes and the registers, which gives its `Fields`."""
     layout = {field.name: field for field in machine.layout(kind)}
     names = [name for name in layout if not name.startswith(("opcode", "wait_")) and not name.endswith("_register")]
+    counts = {field.name for field in fields(kind) if field.metadata.get("positive")}
     result = types.NamedUniTuple(types.int64, len(names), namedtuple(kind.__name__, names))  # type: ignore[misc]
 
     @intrinsic
@@ -42,7 +40,7 @@ def decoder(kind: Any) -> Any:
                 if register := layout.get(f"{name}_register"):
                     held = builder.load(pointer(context, builder, registers, given[1], read(register), _WORD))
                     value = builder.sext(builder.trunc(builder.add(value, held), _HALF), _WORD)
-                if name in _COUNTS and kind is not machine.Assign:
+                if name in counts:
                     no_work = builder.or_(no_work, builder.icmp_signed("==", value, _WORD(0)))
                 values.append(value)
             with builder.if_then(no_work, likely=False):

@@ -25,7 +25,7 @@ def fill(i: Fields, g: Sizes, share: Share, buffer: Array, memory: Array) -> Non
     if i.share > 2:
         raise Fault("names a source that shares do not have")
     source = i.source + (share.source_0 if i.share == 0 else share.source_1 if i.share == 1 else share.source_2)
-    to = i.target * (g.parameter_slots if i.parameters else 1) * g.slot_channels
+    to = i.target * (g.setting_slots if i.settings else 1) * g.slot_channels
     run_bytes = i.length * g.slot_channels
     if not fits(to, i.runs * run_bytes, len(memory)):
         raise Fault("writes outside the column memories or settings")

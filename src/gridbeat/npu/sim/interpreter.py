@@ -139,15 +139,15 @@ def _compiled(digest: str) -> Any:
                     if min(rows_left, tiles_left) <= 0:
                         continue
                     rows, columns = state.rows[processor], state.columns[processor]
-                    sums, parameters = state.accumulators[processor], state.parameters[processor]
+                    sums, settings = state.accumulators[processor], state.settings[processor]
                     if opcode == FILL:
                         filling = as_fill(code, registers)
-                        fill(filling, g, share, buffer, parameters if filling.parameters else columns)
+                        fill(filling, g, share, buffer, settings if filling.settings else columns)
                     elif opcode == GATHER:
                         gather(as_gather(code, registers), g, share, rows_left, buffer, rows)
                     elif opcode == STORE:
                         storing = as_store(code, registers)
-                        store_sums(storing, g, share, rows_left, tiles_left, sums, parameters, buffer, journal)
+                        store_sums(storing, g, share, rows_left, tiles_left, sums, settings, buffer, journal)
                     elif opcode == MULTIPLY:
                         dense = as_multiply(code, registers)
                         multiply(dense, g, rows_left, tiles_left, rows, columns, sums, state.operands)

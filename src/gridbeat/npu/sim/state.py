@@ -7,7 +7,7 @@ import numpy as np
 
 from gridbeat.npu import machine
 from gridbeat.npu.graph import Array
-from gridbeat.npu.machine.geometry import LOOP_DEPTH, PARAMETER_ENTRIES, REGISTERS, Geometry, round_up
+from gridbeat.npu.machine.geometry import LOOP_DEPTH, REGISTERS, SETTING_ENTRIES, Geometry, round_up
 from gridbeat.npu.sim.lanes import LANES
 from gridbeat.npu.sim.products import BLOCK_ROWS, OPERAND_STRIDE
 
@@ -32,7 +32,7 @@ class Sizes(NamedTuple):
     buffer_words: int
     row_entries: int
     column_bytes: int
-    parameter_slots: int
+    setting_slots: int
     accumulator_entries: int
     program_entries: int
     row_stride: int
@@ -55,8 +55,8 @@ class State(NamedTuple):
     rows: Array
     """Row r starts at r * `row_stride`."""
     columns: Array
-    """Byte b of column j is at b * `cols` + j, and likewise in `parameters`."""
-    parameters: Array
+    """Byte b of column j is at b * `cols` + j, and likewise in `settings`."""
+    settings: Array
     accumulators: Array
     """Entry e of column j is at e * `padded_cols` + j."""
     program: Array
@@ -74,7 +74,7 @@ class State(NamedTuple):
 
     def scramble(self, seed: int) -> None:
         random = np.random.default_rng(seed)
-        for memory in self.buffer, self.rows, self.columns, self.parameters, self.accumulators:
+        for memory in self.buffer, self.rows, self.columns, self.settings, self.accumulators:
             memory[...] = np.frombuffer(random.bytes(memory.nbytes), memory.dtype).reshape(memory.shape)
 
     def restart(self) -> None:
@@ -98,13 +98,13 @@ def _memory(size: int, dtype: Any, lines: int = 1) -> Array:
 
 
 def new_state(g: Sizes, image: Array) -> State:
-    setting_bytes = g.parameter_slots * g.tiles_per_slot
+    setting_bytes = g.setting_slots * g.tiles_per_slot
     return State(
         dram=image.view(np.int8).copy(),
         buffer=_memory(g.buffer_words * g.word_bytes, np.int8)[0],
         rows=_memory(g.rows * g.row_stride, np.int8, g.processors),
         columns=_memory(g.column_bytes * g.cols, np.int8, g.processors),
-        parameters=_memory(PARAMETER_ENTRIES * setting_bytes * g.cols, np.int8, g.processors),
+        settings=_memory(SETTING_ENTRIES * setting_bytes * g.cols, np.int8, g.processors),
         accumulators=_memory(g.accumulator_entries * g.padded_cols, np.int32, g.processors),
         program=np.zeros((g.program_entries, machine.INSTRUCTION_BYTES), np.int8),
         fetched=np.zeros(g.program_entries, np.int64),

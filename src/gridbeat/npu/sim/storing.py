@@ -1,7 +1,7 @@
 """A processor's requantisers and write port."""
 
 from gridbeat.npu.graph import Array
-from gridbeat.npu.machine.geometry import PARAMETER_ENTRIES
+from gridbeat.npu.machine.geometry import SETTING_ENTRIES
 from gridbeat.npu.sim.decoding import Fields
 from gridbeat.npu.sim.journal import note
 from gridbeat.npu.sim.kernel import Fault, fits, inlined, kernel, wrapped
@@ -11,20 +11,20 @@ from gridbeat.npu.sim.state import Share, Sizes
 
 
 @inlined
-def _int32_at(parameters: Array, at: int, cols: int) -> Values:
+def _int32_at(settings: Array, at: int, cols: int) -> Values:
     value = as32(0)
     for byte in range(4):
-        value = value | (as32(load(parameters, at + byte * cols)) & 255) << 8 * byte
+        value = value | (as32(load(settings, at + byte * cols)) & 255) << 8 * byte
     return value
 
 
 @inlined
-def _setting(i: Fields, g: Sizes, parameters: Array, tile: int, column: int) -> tuple[Values, Factor]:
+def _setting(i: Fields, g: Sizes, settings: Array, tile: int, column: int) -> tuple[Values, Factor]:
     bias, multiplier, shift = as32(i.bias), as32(i.multiplier), as64(i.shift)
     if i.per_channel:
-        at = (i.parameter + tile) * g.parameter_slots * g.slot_channels + column
-        bias, multiplier = _int32_at(parameters, at, g.cols), _int32_at(parameters, at + 4 * g.cols, g.cols)
-        shift = as64(load(parameters, at + 8 * g.cols)) & 63
+        at = (i.setting + tile) * g.setting_slots * g.slot_channels + column
+        bias, multiplier = _int32_at(settings, at, g.cols), _int32_at(settings, at + 4 * g.cols, g.cols)
+        shift = as64(load(settings, at + 8 * g.cols)) & 63
     return bias, factor_of(multiplier, shift, i.rounding)
 
 
@@ -36,7 +36,7 @@ def store_sums(
     rows_left: int,
     tiles_left: int,
     sums: Array,
-    parameters: Array,
+    settings: Array,
     buffer: Array,
     journal: Array,
 ) -> None:
@@ -44,7 +44,7 @@ def store_sums(
     row_entries = 1 if i.spread else i.inner
     if not fits(i.accumulator, ((tiles - 1) * i.rows + rows) * row_entries, g.accumulator_entries):
         raise Fault("reads outside the accumulators")
-    if (i.per_channel != 0) & (not fits(i.parameter, tiles, PARAMETER_ENTRIES)):
+    if (i.per_channel != 0) & (not fits(i.setting, tiles, SETTING_ENTRIES)):
         raise Fault("reads outside the settings")
     if i.rounding > 2:
         raise Fault("has no such rounding")
@@ -54,7 +54,7 @@ def store_sums(
     for tile in range(tiles):
         plane, group = tile // i.groups, tile % i.groups
         for column in range(0, g.cols, LANES):
-            bias, factor = _setting(i, g, parameters, tile, column)
+            bias, factor = _setting(i, g, settings, tile, column)
             # Rows are innermost because the lanes that are written do not depend on them.
             for index in range(i.inner):
                 channel = column + group * g.cols + share.channel + i.channel_shift - i.spread * index * i.channel_high

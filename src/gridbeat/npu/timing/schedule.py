@@ -51,10 +51,6 @@ class Timing:
         return sum(self.layer_cycles)
 
 
-def control_cycles(instruction: machine.Instruction) -> int:
-    return latency.DISPATCH + (len(instruction.updates) if isinstance(instruction, machine.Step) else 0)
-
-
 def nest(
     instructions: Sequence[machine.Instruction], geometry: Geometry, free_dram: bool = False
 ) -> list[Timed | Loop]:
@@ -64,11 +60,11 @@ def nest(
     for position, instruction in enumerate(instructions):
         engine = None if instruction.engine is None else int(instruction.engine)
         untimed = engine is None or (free_dram and engine == machine.Engine.DMA)
-        busy, after = (0, 0) if untimed else latency.duration(instruction, geometry)
+        busy, after = (0, 0) if untimed else instruction.duration(geometry)
         waits = tuple((index, lag) for index, lag in enumerate(instruction.waits) if lag != machine.NO_WAIT)
         marks = isinstance(instruction, machine.Wait) and bool(instruction.mark)
         bodies[-1].append(
-            Timed(position, engine, type(instruction), waits, control_cycles(instruction), busy, after, marks)
+            Timed(position, engine, type(instruction), waits, instruction.control_cycles(), busy, after, marks)
         )
         if isinstance(instruction, machine.Repeat):
             bodies.append([])
@@ -95,11 +91,11 @@ class Clock:
     """The control processor's time, and the instructions that can still delay another."""
 
     def __init__(self, geometry: Geometry) -> None:
-        booted = latency.BOOT + sum(latency.duration(machine.Fetch(count=machine.BOOT_INSTRUCTIONS), geometry))
+        booted = latency.BOOT + sum(machine.Fetch(count=machine.BOOT_INSTRUCTIONS).duration(geometry))
         self.now = booted + latency.DISPATCH
         self.marks: list[int] = []
         self._flights: list[list[Flight]] = [[] for _ in machine.Engine]
-        self._depths = [latency.QUEUE_DEPTH[engine] for engine in machine.Engine]
+        self._depths = [machine.QUEUE_DEPTH[engine] for engine in machine.Engine]
         self._known: dict[tuple[Loop, State], tuple[int, State]] = {}
 
     def dispatch(self, timed: Timed) -> tuple[int, int, int]:
@@ -123,7 +119,7 @@ class Clock:
         start = max(ready, now + latency.QUEUE)
         if flights:
             _, free, finish, previous = flights[-1]
-            overlaps = engine != machine.Engine.COMPUTE or latency.follows_closely(previous, kind)
+            overlaps = kind.follows_closely(previous)
             start = max(start, free if overlaps else finish)
         flights.append((start, start + busy, start + busy + after, kind))
         self.now = now + control

@@ -20,7 +20,7 @@ from gridbeat.npu.compiler.job import (
 )
 from gridbeat.npu.compiler.streams import Extent, Source, Target
 from gridbeat.npu.graph import Array
-from gridbeat.npu.machine.geometry import PARAMETER_ENTRIES, ceil_div
+from gridbeat.npu.machine.geometry import SETTING_ENTRIES, ceil_div
 
 SOURCES = 3
 """Offsets in a processor's share."""
@@ -44,7 +44,7 @@ class ColumnNest:
         assert cost is not None
         self.column_ring = local_ring(cost.entries, g.column_entries)
         self.sum_ring = accumulator_ring(work.groups * tile.rows * tile.columns, g)
-        self.setting_ring = local_ring(work.groups, PARAMETER_ENTRIES)
+        self.setting_ring = local_ring(work.groups, SETTING_ENTRIES)
         self.row_pace = 0
         """Input rows for each output row, for a kernel that checks bounds."""
         self._shares: list[tuple[int, int]] = []
@@ -154,7 +154,7 @@ class ColumnNest:
                 length=self.setting_slots,
                 step=words,
                 target=self.code.operand(self.setting_ring.start),
-                parameters=True,
+                settings=True,
                 waits=machine.Waits(dma=self.settings.dma_lag, store=self.setting_ring.lag(readers)),
             )
         )
@@ -172,7 +172,7 @@ class ColumnNest:
                 row_stride=self.target.strides[1],
                 inner=tile.columns,
                 inner_stride=self.target.strides[2],
-                parameter=code.operand(self.setting_ring.start if work.per_channel else 0),
+                setting=code.operand(self.setting_ring.start if work.per_channel else 0),
                 waits=machine.Waits(dma=self.target.dma_lag, compute=0),
                 **{"channel_high": self.geometry.slot_channels, **work.placing},
                 **requantise_fields(work.requantise, work.per_channel),

@@ -25,7 +25,7 @@ class Planned(NamedTuple):
 def constant_slots(work: Work) -> tuple[int, int]:
     """Of requantiser settings and of weights, for each plane."""
     weights = work.kernel.weights(work)
-    return work.per_channel * work.groups * work.geometry.parameter_slots, weights[0] if weights else 0
+    return work.per_channel * work.groups * work.geometry.setting_slots, weights[0] if weights else 0
 
 
 def _estimate(work: Work, tile: Tile, room: int) -> Planned | None:
@@ -47,7 +47,7 @@ def _estimate(work: Work, tile: Tile, room: int) -> Planned | None:
         return None
     transfers += constants_streamed * (cost.stages + 1)
     dram = g.beats(moved) + transfers * transfer_cycles(0, g)
-    store = port_cycles(g, (tile.columns, extents[2].stride), (tile.rows, extents[1].stride), (work.groups, 0))
+    store = port_cycles(g, g.banks, (tile.columns, extents[2].stride), (tile.rows, extents[1].stride), (work.groups, 0))
     *outer, rows, columns = work.counts
     rounds = prod(outer) * ceil_div(work.planes, tile.planes) * ceil_div(rows, tile.bands * tile.rows)
     rounds *= ceil_div(columns, tile.columns)

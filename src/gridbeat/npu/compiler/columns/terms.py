@@ -22,7 +22,7 @@ class TermKernel(Kernel):
         for term, walk in zip(self.terms, work.sources, strict=True):
             extents = work.extents(walk, tile)
             runs, run = _own_part(tile, extents[1].stride, extents[2].stride)
-            fill += latency.port_cycles(g, run, runs)
+            fill += latency.port_cycles(g, g.banks, run, runs)
             entries = max(entries, runs.size * run.size)
             compute += work.groups * tile.rows * tile.columns * (g.activation_steps if term.function else 1) + 10
             shares.add((extents, walk.home.streamed))

@@ -56,7 +56,7 @@ class WindowKernel(Kernel):
         g, stages = work.geometry, self.passes[0] * self.passes[1]
         extents = self._extents(work, tile)
         rows = self.reach(0, tile.rows, self.taps[0])
-        fill = latency.port_cycles(g, extents[2], (rows, extents[1].stride))
+        fill = latency.port_cycles(g, g.banks, extents[2], (rows, extents[1].stride))
         if weights:
             fill += weights * g.slot_words + g.banks
         staged = staged_words(extents, g) if work.sources[0].home.streamed else 0

@@ -8,8 +8,9 @@ from gridbeat.npu.compiler.product.plan import Plan, Setting, outer_counts, patc
 from gridbeat.npu.compiler.product.shape import Shape
 from gridbeat.npu.compiler.search import CONTROL_CYCLES
 from gridbeat.npu.compiler.streams import STAGES, transfer_cycles
-from gridbeat.npu.machine.geometry import PARAMETER_ENTRIES, ceil_div, round_up
-from gridbeat.npu.machine.latency import QUEUE_DEPTH, port_cycles
+from gridbeat.npu.machine import QUEUE_DEPTH
+from gridbeat.npu.machine.geometry import SETTING_ENTRIES, ceil_div, round_up
+from gridbeat.npu.machine.latency import port_cycles
 
 RUN_AHEAD = QUEUE_DEPTH[machine.Engine.STORE]
 """Instructions by which one engine can lead the next."""
@@ -31,7 +32,7 @@ class Costing:
         self.chunk_entries = ceil_div(sizes[0][1], g.tiles_per_slot)
         span = run_of(shape, outline.rows, outline.grain, chunk.taps, g).span
         pitch = shape.window.dilation[0] * shape.input_size[1] * g.slot_words
-        self.first_gather = port_cycles(g, (span, g.slot_words), (chunk.kernel_rows, pitch), (chunk.planes, 0))
+        self.first_gather = port_cycles(g, g.banks, (span, g.slot_words), (chunk.kernel_rows, pitch), (chunk.planes, 0))
         slots = ceil_div(shape.channels, g.slot_channels) * prod(shape.window.kernel)
         self.gathers = (self.first_gather - g.banks) * slots // prod(chunk) + self.chunks * (g.banks + 1)
         self.patch_words = 0
@@ -46,7 +47,7 @@ class Costing:
         together, groups = max(block, 1), plan.filter_groups
         held = g.tiles_per_slot if shape.two_activations else tiles
         fill_entries = held * (self.chunk_entries if block else self.tile_entries)
-        if 2 * tiles > PARAMETER_ENTRIES or 2 * fill_entries > g.column_entries:
+        if 2 * tiles > SETTING_ENTRIES or 2 * fill_entries > g.column_entries:
             return None
         if together * tiles * plan.rows > accumulator_room(g):
             return None
@@ -55,7 +56,7 @@ class Costing:
         rounds = prod(outer_counts(shape, groups, tiles, g))
         blocks = ceil_div(plan.steps, together)
         steps, fills = blocks * together, blocks * self.chunks if block else 1
-        settings, weights = tiles * g.parameter_slots * g.slot_words, held * self.tile_entries * g.slot_words
+        settings, weights = tiles * g.setting_slots * g.slot_words, held * self.tile_entries * g.slot_words
         fill = fill_entries * g.slot_words
         loaded = groups * fill * setting.weights_streamed
         pixels = together * plan.pixel_groups * plan.rows * shape.spread

@@ -14,7 +14,7 @@ from gridbeat.npu.compiler.product.shape import Shape
 from gridbeat.npu.compiler.product.weights import by_column, weight_slots
 from gridbeat.npu.compiler.streams import Extent, Source, Target
 from gridbeat.npu.graph import Array, Requantise
-from gridbeat.npu.machine.geometry import PARAMETER_ENTRIES, ceil_div
+from gridbeat.npu.machine.geometry import SETTING_ENTRIES, ceil_div
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,10 @@ class ProductNest:
         self.position = Variable(highest=self.round_entries)
         self.entries_done = self.position * 1 if self.chunks > 1 else ZERO
         self.column_ring = local_ring(fill_entries, g.column_entries)
-        self.setting_ring = local_ring(plan.tiles, PARAMETER_ENTRIES)
+        self.setting_ring = local_ring(plan.tiles, SETTING_ENTRIES)
         self.round = self.set * self.filter.count + self.filter * 1
         rounds = self.set.count * self.filter.count
-        group_settings = rounds * plan.tiles * g.parameter_slots * g.slot_words
+        group_settings = rounds * plan.tiles * g.setting_slots * g.slot_words
         group_weights = 0 if shape.two_activations else rounds * self.round_entries * g.slot_words
 
         def content() -> Array:
@@ -95,7 +95,7 @@ class ProductNest:
 
         words = plan.filter_groups * (group_settings + group_weights)
         constants = self.job.add_constants(words, content, self.setting.settings_streamed)
-        extents = Extent(plan.filter_groups, group_settings), Extent(plan.tiles * g.parameter_slots, g.slot_words)
+        extents = Extent(plan.filter_groups, group_settings), Extent(plan.tiles * g.setting_slots, g.slot_words)
         self.settings = Source(self.job, constants, *extents)
         if isinstance(operands.weights, Home):
             place, group_stride = operands.weights.place, operands.weights.layout.plane_stride
@@ -193,7 +193,7 @@ class ProductNest:
         return self.job
 
     def _fill_settings(self, readers: int) -> None:
-        g, slots = self.geometry, self.plan.tiles * self.geometry.parameter_slots
+        g, slots = self.geometry, self.plan.tiles * self.geometry.setting_slots
         self.code.emit(
             machine.Fill(
                 source=self.code.operand(self.settings.bring(self.round * (slots * g.slot_words))),
@@ -201,7 +201,7 @@ class ProductNest:
                 length=slots,
                 step=g.slot_words,
                 target=self.code.operand(self.setting_ring.start),
-                parameters=True,
+                settings=True,
                 waits=machine.Waits(dma=self.settings.dma_lag, store=self.setting_ring.lag(readers)),
             )
         )
@@ -328,7 +328,7 @@ class ProductNest:
                     inner_stride=g.slot_words,
                     spread=shape.spread > 1,
                     channel_high=shape.filters // shape.spread if shape.spread > 1 else g.slot_channels,
-                    parameter=code.operand(self.setting_ring.start),
+                    setting=code.operand(self.setting_ring.start),
                     waits=machine.Waits(dma=self.output.dma_lag, compute=0),
                     **requantise_fields(self.operands.requantise, per_channel=True),
                 )

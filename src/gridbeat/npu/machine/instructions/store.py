@@ -1,0 +1,80 @@
+"""From the accumulators to the buffer."""
+
+from dataclasses import dataclass
+
+from gridbeat.npu.machine.activity import Activity, Events
+from gridbeat.npu.machine.base import (
+    Engine,
+    Operand,
+    flag,
+    operand,
+    positive,
+    signed,
+    unsigned,
+)
+from gridbeat.npu.machine.geometry import Geometry
+from gridbeat.npu.machine.instructions.port import PortInstruction
+from gridbeat.npu.machine.latency import Duration, port_cycles
+
+STORE = 7
+"""From the last step to the last write."""
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Store(PortInstruction):
+    """Requantises accumulators, from entry `accumulator` on, and writes a slot's worth of each to the buffer.
+
+    The loops are plane p, group g, row r and inner index i. Tile t = p * `groups` + g. Each round takes the next
+    entry, or with `spread`, each row does. Rounds of tiles or rows past those left write nothing.
+
+    A round writes the slot at `target` + the share's target + p * `plane_stride` + r * `row_stride` +
+    i * `inner_stride`. Column j has the channel c = j + g * cols + the share's channel + `channel_shift`, less
+    i * `channel_high` with `spread`. It is written if `channel_low` <= c < `channel_high`: to byte c of the slot,
+    or with `transpose` to byte c + r.
+
+    A value is clamp(rescale(int32(sum + bias), multiplier, shift, `rounding`) + `zero_point`, `low`, `high`). With
+    `per_channel`, bias, multiplier and shift are the column's setting number `setting` + t.
+    """
+
+    engine = Engine.STORE
+    accumulator: Operand = operand(16)
+    target: Operand = operand(32)
+    planes: int = positive(15)
+    plane_stride: int = signed(32)
+    groups: int = positive(4)
+    rows: int = positive(15)
+    row_stride: int = signed(32)
+    inner: int = positive(15)
+    inner_stride: int = signed(32)
+    spread: bool = flag()
+    transpose: bool = flag()
+    channel_shift: int = signed(11)
+    channel_low: int = unsigned(10)
+    channel_high: int = unsigned(10)
+    per_channel: bool = flag()
+    setting: Operand = operand(8)
+    bias: int = signed(32)
+    multiplier: int = signed(32)
+    shift: int = unsigned(6)
+    rounding: int = unsigned(2)
+    zero_point: int = signed(8)
+    low: int = signed(8, -128)
+    high: int = signed(8, 127)
+
+    def duration(self, geometry: Geometry) -> Duration:
+        in_tile = (self.inner, self.inner_stride), (self.rows, self.row_stride)
+        tiles = (self.groups, 0), (self.planes, self.plane_stride)
+        return Duration(port_cycles(geometry, self.period(geometry), *in_tile, *tiles), STORE)
+
+    def limits(self) -> tuple[int, int]:
+        return self.rows, self.planes * self.groups
+
+    def events(self, geometry: Geometry, activity: Activity) -> Events:
+        outputs = activity.outputs(geometry)
+        # `sum_events` has counted one read of what was written. A constant has no write, and a spread reads again.
+        unwritten = not (self.per_channel or self.multiplier)
+        return {
+            "requantisations": outputs * self.inner,
+            "buffer_write_words": sum(activity.row_tiles) * self.inner * geometry.slot_words,
+            "accumulator_reads": outputs * (self.inner if unwritten else self.spread * (self.inner - 1)),
+        }
