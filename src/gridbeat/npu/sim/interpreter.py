@@ -85,7 +85,7 @@ def _digest_of_sources() -> str:
     package = Path(__file__).parents[2]
     patterns = (
         "npu/sim/*.py",
-        "npu/machine/*.py",
+        "npu/machine/**/*.py",
         "npu/graph/operations.py",
         "activation/widths.py",
         "fixedpoint.py",
