@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 from gridbeat import chip as chips
 from gridbeat.chip import Chip
 from gridbeat.errors import InputError
-from gridbeat.npu.scalesim.config import Config, load_config
+from gridbeat.npu.frontend.scalesim.config import Config, load_config
 from gridbeat.options import IMPORTING, MAPPING, OPTIONS, Kind, checked, kind_of
 
 if TYPE_CHECKING:
-    from gridbeat.npu.importers.model import Model
+    from gridbeat.npu.model import Model
     from gridbeat.npu.program import NpuProgram
     from gridbeat.report import Report
     from gridbeat.spiking.program import SpikingProgram
@@ -49,14 +49,13 @@ def load_model(path: PathLike, **options: Any) -> Model:
         raise InputError(f"{path}: a spiking network needs no importing; give its path to `compile`")
     given = checked(options, [name for name in OPTIONS[kind] if name in IMPORTING], f"importing {path}")
     if kind is Kind.TOPOLOGY:
-        from gridbeat.npu.scalesim.topology import Topology
+        from gridbeat.npu.frontend.scalesim.topology import Topology
 
         return Topology(path, **given)
-    from gridbeat.npu import importers
+    from gridbeat.npu.importing import open_model
+    from gridbeat.npu.options import ImportOptions
 
-    if not isinstance(given.get("shape", {}), Mapping):
-        given["shape"] = {"": tuple(given["shape"])}
-    return importers.load_model(path, **given)
+    return open_model(path, ImportOptions.parse(given))
 
 
 def compile(model: PathLike | Model, chip: ChipLike = "edge", **options: Any) -> NpuProgram | SpikingProgram:
@@ -80,6 +79,7 @@ def compile(model: PathLike | Model, chip: ChipLike = "edge", **options: Any) ->
 
 
 def compile_for_npu(model: PathLike | Model, chip: ChipLike, **options: Any) -> NpuProgram:
+    from gridbeat.npu.compiler import Options
     from gridbeat.npu.program import NpuProgram
 
     config = configured(chip)
@@ -89,7 +89,8 @@ def compile_for_npu(model: PathLike | Model, chip: ChipLike, **options: Any) -> 
         model = load_model(model, **{name: given.pop(name) for name in IMPORTING if name in given})
     else:
         given = checked(options, (*MAPPING, "calibration"), "a model that is already imported for the NPU")
-    return NpuProgram(model, config.chip, **{"baseline": config.dataflow, **given})
+    calibration, baseline = given.pop("calibration", None), given.pop("baseline", config.dataflow)
+    return NpuProgram(model, config.chip, Options(**given), calibration, baseline)
 
 
 def estimate(model: PathLike | Model, chip: ChipLike = "edge", **options: Any) -> Report:

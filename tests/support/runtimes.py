@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from gridbeat import load_model
+from gridbeat.npu.batches import run_graph
 from gridbeat.npu.graph import reference
-from gridbeat.npu.importers import load_model
-from gridbeat.npu.ports import run_graph
 
 
 def run_reference(path, x, *, calibration=None, **options):

@@ -15,7 +15,7 @@ from gridbeat.errors import InputError
 from gridbeat.options import CHOICES, Allocation, Baseline, CalibrationMethod, Depthwise, Placement, Reset
 
 if TYPE_CHECKING:
-    from gridbeat.npu.scalesim.config import Config
+    from gridbeat.npu.frontend.scalesim.config import Config
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="An .onnx, .tflite or .nir file, or a SCALE-Sim .csv.")]
 LAYER_OPTIONS = ("allocation", "depthwise")

@@ -9,9 +9,9 @@ import numpy as np
 
 from gridbeat import api
 from gridbeat.chip import Chip
+from gridbeat.npu.frontend.scalesim.topology import lone_segment
 from gridbeat.npu.graph import Graph, Layer, Pointwise, Requantise, Tensor, Term
-from gridbeat.npu.importers.model import Model, Samples
-from gridbeat.npu.scalesim.topology import lone_segment
+from gridbeat.npu.model import Model, Samples
 from gridbeat.render.words import counted, figure
 from gridbeat.report import LayerReport, Report
 

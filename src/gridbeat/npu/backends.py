@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from gridbeat.chip import Chip
 from gridbeat.errors import InputError
+from gridbeat.npu.batches import Values
 from gridbeat.npu.compiler import Compiled, Options, compile_segment
 from gridbeat.npu.graph import ChipSegment, Graph
-from gridbeat.npu.ports import Values
 
 if TYPE_CHECKING:
     from gridbeat.npu.sim import Simulator

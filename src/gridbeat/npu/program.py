@@ -1,6 +1,6 @@
 """A model compiled for the NPU."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,21 +12,20 @@ from gridbeat.costs.energy import priced
 from gridbeat.errors import InputError
 from gridbeat.npu import reporting, scoring
 from gridbeat.npu.backends import Build, Verilog
+from gridbeat.npu.batches import SegmentRunner, Values, noise, run_batch, run_graph, take_batch
 from gridbeat.npu.compiler.options import Options, check_choice, matches
+from gridbeat.npu.conversion import conversion_notes
 from gridbeat.npu.graph import ChipSegment, Signature
-from gridbeat.npu.importers.model import Model
 from gridbeat.npu.listing import listing
-from gridbeat.npu.ports import SegmentRunner, Values, run_batch, run_graph, take_batch
+from gridbeat.npu.model import Model
 from gridbeat.report import LayerReport, Report, Result, Span, Verdict
 from gridbeat.samples import match_inputs
 
 BACKENDS = ("sim", "reference", "rtl", "float")
-DATAFLOWS = ("os", "ws", "is")
 CALIBRATION_SAMPLES = 64
 """Taken from the first run's inputs, when no calibration samples are given."""
 ERROR_SAMPLES = 4
 """Of the calibration samples, for each layer's error against float."""
-POOR_SIMILARITY = 0.9
 
 Progress = Callable[[int, int], None]
 
@@ -35,21 +34,10 @@ class NpuProgram:
     """Sizes that the model leaves open, and a missing calibration, are settled by the first samples that it runs."""
 
     def __init__(
-        self,
-        model: Model,
-        chip: Chip,
-        *,
-        calibration: Any = None,
-        allocation: str = "packed",
-        depthwise: str | None = None,
-        baseline: str | None = None,
-        layers: Mapping[str, Mapping[str, str]] | None = None,
+        self, model: Model, chip: Chip, options: Options, calibration: Any = None, baseline: str | None = None
     ) -> None:
-        if baseline is not None:
-            check_choice("baseline", baseline, DATAFLOWS)
         self.chip, self.model_name = chip, model.name
-        self._model, self._baseline = model, baseline
-        self._options = Options(allocation, depthwise, dict(layers or {}))
+        self._model, self._options, self._baseline = model, options, baseline
         self._calibration: Values | None = None
         self._notes: list[str] = []
         self._timed: dict[Build, list[LayerReport]] = {}
@@ -126,7 +114,7 @@ class NpuProgram:
         """Memory images, expected outputs and a self-checking bench for the first batch of `x`, or for seeded noise."""
         from gridbeat.npu import bench
 
-        samples, _ = self._take(self._noise() if x is None else x, None)
+        samples, _ = self._take(noise(self._shaped.graph) if x is None else x, None)
         build, cases = self._calibrated(samples), []
 
         def record(segment: ChipSegment, tensors: Values) -> Values:
@@ -184,16 +172,6 @@ class NpuProgram:
             self._notes.append(f"Quantised to int8 from the first {count} inputs; --calibration gives other samples.")
         return self._quantised
 
-    def _noise(self) -> Values:
-        rng, graph = np.random.default_rng(0), self._shaped.graph
-        shapes = [(signature, (graph.batch, *signature.shape)) for signature in graph.inputs]
-        return {
-            s.name: (rng.random(shape) if np.dtype(s.dtype).kind == "f" else rng.integers(0, 128, shape)).astype(
-                s.dtype
-            )
-            for s, shape in shapes
-        }
-
     def _report(self, backend: str, samples: int) -> Report:
         return Report(
             model=self.model_name,
@@ -202,7 +180,12 @@ class NpuProgram:
             samples=samples,
             batch=self._shaped.graph.batch,
             baseline=self._baseline,
-            notes=[*self._model.notes, *self._notes, *reporting.chip_notes(self.chip)],
+            notes=[
+                *self._model.notes,
+                *self._notes,
+                *conversion_notes(self._shaped.graph),
+                *reporting.chip_notes(self.chip),
+            ],
             warnings=list(self._model.warnings),
         )
 
@@ -219,28 +202,10 @@ class NpuProgram:
         if classes is not None:
             report.accuracy = float(np.mean(scoring.top_1(outputs[self.outputs[0].name]) == classes))
         if self._model.needs_calibration and backend != "float":
-            self._compare_with_float(report, samples, outputs)
+            scoring.compare_with_float(report, self.outputs[0], outputs, self._model.run_float(samples))
+            for layer in report.layers:
+                layer.float_error = self._float_errors.get(layer.name)
         return Result(outputs, priced(report))
-
-    def _compare_with_float(self, report: Report, samples: Values, outputs: Values) -> None:
-        real, first = self._model.run_float(samples), self.outputs[0]
-        if scoring.is_classifier(first):
-            report.float_agreement = float(
-                np.mean(scoring.top_1(outputs[first.name]) == scoring.top_1(real[first.name]))
-            )
-        for name, values in outputs.items():
-            if values.shape == real[name].shape:
-                similarity = scoring.cosine_similarity(values, real[name])
-                report.notes.append(
-                    f"Output {name!r} has a cosine similarity of {similarity:.4f} with the float model's."
-                )
-                if similarity < POOR_SIMILARITY:
-                    report.warnings.append(
-                        f"Output {name!r} is far from the float model's. Calibrate on samples like the inputs, try "
-                        "the other --calibration-method, or see at which layer the float error jumps."
-                    )
-        for layer in report.layers:
-            layer.float_error = self._float_errors.get(layer.name)
 
 
 def _count(samples: Values) -> int:

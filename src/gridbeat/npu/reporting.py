@@ -8,8 +8,8 @@ from gridbeat.chip.npu import word_bytes
 from gridbeat.npu.accounting import account, repeated
 from gridbeat.npu.accounting.timeline import timeline
 from gridbeat.npu.backends import Build
+from gridbeat.npu.baseline import baseline_cycles
 from gridbeat.npu.graph import ChipSegment, Conv, Graph, Layer, MatMul
-from gridbeat.npu.scalesim import baseline_cycles
 from gridbeat.npu.timing import schedule
 from gridbeat.report import LayerReport, Report, Span
 

@@ -5,6 +5,9 @@ from numpy.typing import ArrayLike
 
 from gridbeat.errors import InputError
 from gridbeat.npu.graph import Array, Signature
+from gridbeat.report import Report
+
+POOR_SIMILARITY = 0.9
 
 
 def is_classifier(output: Signature) -> bool:
@@ -38,3 +41,17 @@ def cosine_similarity(first: Array, second: Array) -> float:
     a, b = first.reshape(-1).astype(np.float64), second.reshape(-1).astype(np.float64)
     lengths = np.linalg.norm(a) * np.linalg.norm(b)
     return float(a @ b / lengths) if 0 < lengths < np.inf else float(np.array_equal(a, b, equal_nan=True))
+
+
+def compare_with_float(report: Report, first: Signature, outputs: dict[str, Array], real: dict[str, Array]) -> None:
+    if is_classifier(first):
+        report.float_agreement = float(np.mean(top_1(outputs[first.name]) == top_1(real[first.name])))
+    for name, values in outputs.items():
+        if values.shape == real[name].shape:
+            similarity = cosine_similarity(values, real[name])
+            report.notes.append(f"Output {name!r} has a cosine similarity of {similarity:.4f} with the float model's.")
+            if similarity < POOR_SIMILARITY:
+                report.warnings.append(
+                    f"Output {name!r} is far from the float model's. Calibrate on samples like the inputs, try "
+                    "the other --calibration-method, or see at which layer the float error jumps."
+                )

@@ -11,11 +11,11 @@ from support.counting import count_events
 from support.hazards import find_hazards
 from support.networks import AWKWARD_CHIPS, OPTIONS, Builder, random_chip, random_network
 
+from gridbeat import load_model
 from gridbeat.npu import machine
 from gridbeat.npu.accounting import account
 from gridbeat.npu.compiler import compile_segment
 from gridbeat.npu.graph import Window
-from gridbeat.npu.importers import load_model
 from gridbeat.npu.sim import Simulator
 from gridbeat.report import NPU_EVENTS
 

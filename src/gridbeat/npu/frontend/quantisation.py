@@ -1,0 +1,42 @@
+"""What an int8 code stands for."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gridbeat.npu.graph import Array
+
+SMALLEST_SCALE = 1e-20
+
+
+@dataclass(frozen=True)
+class Quantisation:
+    """A code c stands for (c - zero_point) * scale. A uint8 tensor's codes are its values less 128."""
+
+    scale: float
+    zero_point: int
+
+    @classmethod
+    def of_type(cls, dtype: str, scale: float = 1.0, zero_point: int = 0) -> "Quantisation":
+        return cls(scale, zero_point - 128 if dtype == "uint8" else zero_point)
+
+    @classmethod
+    def covering(cls, low: float, high: float) -> "Quantisation":
+        """Zero is always a code, since padding needs it."""
+        low, high = min(low, 0.0), max(high, 0.0)
+        scale = float(np.float32(max((high - low) / 255, SMALLEST_SCALE))) if high > low else 1 / 256
+        return cls(scale, round(-low / scale) - 128)
+
+    @property
+    def range(self) -> tuple[float, float]:
+        return (-128 - self.zero_point) * self.scale, (127 - self.zero_point) * self.scale
+
+    def codes(self, values: Array) -> Array:
+        return np.clip(np.rint(values / self.scale) + self.zero_point, -128, 127).astype(np.int8)
+
+    def bound(self, value: float) -> int:
+        """The code of a clamp's bound, rounded as TFLite rounds it."""
+        with np.errstate(over="ignore"):
+            steps = float(np.clip(np.float32(value) / np.float32(self.scale), -256, 256))
+        return min(max(int(math.copysign(math.floor(abs(steps) + 0.5), steps)) + self.zero_point, -128), 127)

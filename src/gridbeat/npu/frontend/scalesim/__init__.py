@@ -1,0 +1,1 @@
+"""Reads SCALE-Sim's topologies and configs."""

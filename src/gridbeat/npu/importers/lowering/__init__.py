@@ -1,1 +1,0 @@
-"""From steps to the integer graph's operations, tracking where each value's elements are stored."""

@@ -1,0 +1,240 @@
+"""Takes an ONNX or TFLite file through the front end, quantisation and legalisation."""
+
+import math
+import struct
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from gridbeat.errors import GridbeatError, InputError, ModelError
+from gridbeat.npu import batches
+from gridbeat.npu.frontend import limits, signatures
+from gridbeat.npu.frontend.actions import Host, Outline
+from gridbeat.npu.frontend.network import Shape, Value
+from gridbeat.npu.frontend.source import Source
+from gridbeat.npu.graph import Array, ChipSegment, Graph, HostSegment, Signature, reference
+from gridbeat.npu.legalise.lowering.batching import repeated
+from gridbeat.npu.legalise.lowering.host import host_runner
+from gridbeat.npu.legalise.lowering.segments import Lowering
+from gridbeat.npu.legalise.passes import outline_of
+from gridbeat.npu.model import Model, Samples
+from gridbeat.npu.options import ImportOptions
+from gridbeat.npu.quantise import calibration as calibrating
+from gridbeat.npu.quantise import refinement
+from gridbeat.npu.quantise.scales import Scales
+
+ERROR_SAMPLES = 8
+"""Layers are compared with float on this many samples, since that takes the slow reference interpreter."""
+DAMAGE = (struct.error, ArithmeticError, LookupError, TypeError, ValueError, AttributeError)
+"""What following the offsets, sizes and codes of a damaged file leads to."""
+
+
+@contextmanager
+def _naming(path: Path, damage: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+    try:
+        with np.errstate(all="ignore"):  # NaN and infinity are reported where they matter, by name
+            yield
+    except GridbeatError as error:
+        raise type(error)(f"{path}: {error}") from error.__cause__
+    except damage as error:
+        raise ModelError(f"{path}: the file is damaged or cut short ({error}); export or download it again") from error
+
+
+def open_model(path: Path, options: ImportOptions) -> Model:
+    if options.legalise.batch > limits.BATCH:
+        raise InputError(f"--batch is {options.legalise.batch}; give a whole number from 1 to {limits.BATCH}")
+    with _naming(path, DAMAGE):
+        source = _read(path)
+        if not source.inputs:
+            raise ModelError("the model has no inputs; export it with one")
+        for signature in source.inputs:
+            limits.check_shape(signature.name, signature.shape, limits.ACTIVATION_VALUES)
+        return ImportedModel(path, source, options, signatures.settled(source.inputs, options.frontend.shape))
+
+
+def _read(path: Path) -> Source:
+    suffix = path.suffix.lower()
+    if suffix not in (".onnx", ".tflite"):
+        raise ModelError("the NPU reads .onnx and .tflite files; export the model to one of those")
+    try:
+        if path.stat().st_size > limits.FILE_BYTES:
+            raise ModelError("the file is past the limit of 2 GiB; save its weights as external data to estimate it")
+        content = path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"cannot read the model: {error.strerror}; check the path") from None
+    if suffix == ".tflite":
+        from gridbeat.npu.frontend.tflite.file import TfliteFile
+
+        return TfliteFile(content)
+    from gridbeat.npu.frontend.onnx.file import OnnxFile
+
+    return OnnxFile(path, content)
+
+
+class ImportedModel(Model):
+    def __init__(self, path: Path, source: Source, options: ImportOptions, shapes: dict[str, Shape]) -> None:
+        self.name = path.name
+        self._path, self._source, self._options, self._shapes = path, source, options, shapes
+        self._lowerings: weakref.WeakKeyDictionary[Graph, tuple[Graph, Lowering]] = weakref.WeakKeyDictionary()
+        inputs = [replace(signature, shape=shapes[signature.name]) for signature in source.inputs]
+        outputs = [replace(out, shape=(1, *out.shape[1:])) if out.shape[:1] == (-1,) else out for out in source.outputs]
+        self._open = [signature for signature in inputs if -1 in signature.shape]
+        self.needs_calibration = any(signature.dtype.startswith("float") for signature in inputs)
+        if not self._open:
+            values = self._outline.network.values
+            outputs = [_inferred(out, values[out.name]) for out in source.outputs]
+            self.needs_calibration = bool(self._scales.to_measure)
+            self.warnings = _host_warnings(self._outline)
+        self._own_batch = signatures.own_batch(inputs, outputs)
+        self.inputs, self.outputs = (signatures.of_one_sample(ends, self._own_batch) for ends in (inputs, outputs))
+        if self._own_batch > 1:
+            self.notes = [f"The file fixes the batch size at {self._own_batch}."]
+        if options.legalise.batch > 1:
+            self._check_batch()
+
+    def with_shapes(self, shapes: dict[str, tuple[int, ...]]) -> Model:
+        if not self._open:
+            return self
+        with _naming(self._path, DAMAGE):
+            declared = [replace(signature, shape=self._shapes[signature.name]) for signature in self._source.inputs]
+            return ImportedModel(self._path, self._source, self._options, signatures.settled(declared, shapes))
+
+    def require_weights(self) -> None:
+        if not self._open and self._only_estimates:
+            raise ModelError(f"{self._path}: {self._only_estimates}, or use `estimate`, which needs no weights")
+
+    def graph(self, calibration: Samples | None = None) -> Graph:
+        if calibration is None or not self.needs_calibration:
+            return self._uncalibrated
+        self.require_weights()
+        return self._lowered(calibration)
+
+    @cached_property
+    def _uncalibrated(self) -> Graph:
+        """It is the same for every chip."""
+        return self._lowered(None)
+
+    def _lowered(self, calibration: Samples | None) -> Graph:
+        with _naming(self._path):
+            if calibration is not None:
+                lowering = self._calibrated(calibration)
+            else:
+                with_weights = not self.needs_calibration and not self._only_estimates
+                lowering = Lowering(self._outline, self._scales, None, with_weights)
+            graph = single = Graph(self.inputs, self.outputs, tuple(lowering.segments()), self._own_batch)
+        if (count := self._options.legalise.batch // self._own_batch) > 1:
+            segments = tuple(repeated(segment, count) for segment in single.segments)
+            graph = replace(single, segments=segments, batch=self._options.legalise.batch)
+        self._lowerings[graph] = replace(single), lowering
+        return graph
+
+    def run_float(self, samples: Samples) -> Samples:
+        self.require_weights()
+        with _naming(self._path):
+            return batches.run_graph(self._whole_on_host, samples, reference.run_segment)
+
+    def layer_errors(self, graph: Graph, samples: Samples) -> dict[str, float]:
+        if not self.needs_calibration:
+            return {}
+        single, lowering = self._lowerings[graph]
+        runs = math.ceil(min(len(samples[self.inputs[0].name]), ERROR_SAMPLES) / single.batch)
+        squares = {layer: np.zeros(2) for layer in lowering.probes}
+        stored: dict[str, Array] = {}
+
+        def traced(segment: ChipSegment, tensors: dict[str, Array]) -> dict[str, Array]:
+            stored.update(reference.trace_segment(segment, tensors))
+            return stored
+
+        names = list(dict.fromkeys(name for name, _ in lowering.probes.values()))
+        for run, expected in enumerate(self._float_values(names, samples, runs if names else 0)):
+            batches.run_batch(single, batches.take_batch(single, samples, run * single.batch), traced)
+            for layer, (name, view) in lowering.probes.items():
+                real = lowering.real_values(name, view, stored[view.tensor.name])
+                whole = expected[name].reshape(self._outline.network.values[name].shape)
+                truth = whole[self._outline.unpadded.get(name, ...)].astype(np.float64).reshape(real.shape)
+                kept = self._scales.masks.unmasked(name, truth)
+                real, truth = np.clip([real, truth], *self._scales.bounds_of(name))
+                squares[layer] += np.square(real[kept] - truth[kept]).sum(), np.square(truth[kept]).sum()
+        return {layer: math.sqrt(error / size) for layer, (error, size) in squares.items() if size}
+
+    @cached_property
+    def _outline(self) -> Outline:
+        if self._open:
+            name, shape = self._open[0].name, signatures.describe(self._open[0].shape)
+            raise ModelError(f"input '{name}' is {shape}; give the unknown sizes with --shape, or give samples")
+        network = self._source.build(self._shapes)
+        return outline_of(network, self._options.legalise.strict or network.tflite)
+
+    @cached_property
+    def _only_estimates(self) -> str | None:
+        """Why the model cannot run."""
+        network = self._outline.network
+        if network.missing_file:
+            return f"its weights are in '{network.missing_file}', which is missing; put that file beside the model"
+        constants = (network.values[name].constant for name in {name for node in network.nodes for name in node.reads})
+        if sum(constant.data.nbytes for constant in constants if constant) > limits.FILE_BYTES:
+            return "its weights are past the limit of 2 GiB; run a part of it"
+        return None
+
+    @cached_property
+    def _scales(self) -> Scales:
+        return Scales(self._outline)
+
+    @cached_property
+    def _whole_on_host(self) -> Graph:
+        network = self._outline.network
+        segment = HostSegment((), host_runner(network, network.nodes, network.outputs))
+        return Graph(self.inputs, self.outputs, (segment,), self._own_batch)
+
+    def _calibrated(self, samples: Samples) -> Lowering:
+        runs = math.ceil(len(samples[self.inputs[0].name]) / self._own_batch)
+        measured, watched = self._scales.to_measure, refinement.channels_to_watch(self._outline)
+
+        def observed() -> Iterator[Samples]:
+            for values in self._float_values(list(dict.fromkeys([*measured, *watched])), samples, runs):
+                for name, channels in watched.items():
+                    channels.add(values[name].reshape(self._outline.network.values[name].shape))
+                yield {name: self._scales.masks.for_calibration(name, values[name]) for name in measured}
+
+        ranges = calibrating.measure(observed(), runs, self._options.quantise.calibration_method)
+        outline, shares = refinement.refined(self._outline, self._scales, ranges, watched)
+        outline, ranges, features = refinement.with_scales_for_features(outline, self._scales, ranges)
+        return Lowering(outline, self._scales, ranges, with_weights=True, shares=shares, features=features)
+
+    def _float_values(self, names: list[str], samples: Samples, runs: int) -> Iterator[Samples]:
+        network, graph = self._outline.network, self._whole_on_host
+        computed = [name for name in names if name not in network.inputs]
+        run = host_runner(network, network.needed_for(computed), computed)
+        for start in range(0, runs * graph.batch, graph.batch):
+            values = batches.take_batch(graph, samples, start)
+            values |= run(values) if computed else {}
+            yield {name: values[name] for name in names}
+
+    def _check_batch(self) -> None:
+        batch, own = self._options.legalise.batch, self._own_batch
+        if batch % own:
+            raise InputError(f"the file fixes the batch size at {own}; make --batch a multiple of that, not {batch}")
+        for name, value in {} if self._open else self._outline.network.values.items():
+            if not value.static:
+                raise InputError(f"the shape of '{name}' depends on the data; leave out --batch")
+            if value.constant is None and math.prod(value.shape) * (batch // own) > limits.BATCH_VALUES:
+                raise InputError(f"at --batch {batch}, '{name}' is past {limits.BATCH_VALUES:,} values; lower it")
+
+
+def _inferred(declared: Signature, value: Value) -> Signature:
+    return Signature(declared.name, value.shape, value.dtype) if value.ranked else declared
+
+
+def _host_warnings(outline: Outline) -> list[str]:
+    hosted = [action for action in outline.actions if isinstance(action, Host) and action.reason]
+    return [
+        f"Run on the host and left out of the cycles and energy, as {reason}: "
+        + ", ".join(f"'{action.node.name}' ({action.node.op})" for action in hosted if action.reason == reason)
+        + "."
+        for reason in dict.fromkeys(action.reason for action in hosted)
+    ]

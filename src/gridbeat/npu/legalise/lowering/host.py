@@ -1,0 +1,48 @@
+"""Nodes that run on the host."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from gridbeat.npu.frontend.network import Network, Node
+from gridbeat.npu.frontend.runtime import Session
+from gridbeat.npu.frontend.windows import landing_taps, transposed_sliding_of
+from gridbeat.npu.graph import Array
+
+Values = dict[str, Array]
+
+
+def host_runner(network: Network, nodes: list[Node], results: list[str]) -> Callable[[Values], Values]:
+    """The values may hold several runs of the model, one after another."""
+    session = Session(network, nodes, results, f"{nodes[0]} or a node after it" if nodes else "the model")
+
+    def run(values: Values) -> Values:
+        if not all(network.values[name].static for name in (*session.inputs, *results)):
+            shapes = {name: network.values[name].shape for name in session.inputs if network.values[name].static}
+            return session.run(values | {name: values[name].reshape(shape) for name, shape in shapes.items()})
+        count = values[network.inputs[0]].size // math.prod(network.values[network.inputs[0]].shape)
+        stacked = {name: values[name].reshape(count, *network.values[name].shape) for name in session.inputs}
+        runs = [session.run({name: value[index, ...] for name, value in stacked.items()}) for index in range(count)]
+        return {name: np.stack([each[name] for each in runs]) for name in results}
+
+    return run
+
+
+def host_macs(network: Network, node: Node) -> int:
+    """The multiply-adds of a node that the arrays would do if they could."""
+    values = [network.values[name] for name in (*node.reads[:3], node.outputs[0])]
+    if len(values) < 3 or not all(value.static for value in values):
+        return 0
+    (x, weights, *rest), outputs = (value.shape for value in values), math.prod(values[-1].shape)
+    match node.op:
+        case "Conv" | "ConvInteger":
+            return outputs * math.prod(weights[1:])
+        case "ConvTranspose":
+            sliding = transposed_sliding_of(node.attributes, x[2:], weights[2:], values[-1].shape[2:])
+            return math.prod(x[:2]) * weights[1] * landing_taps(sliding, x[2:])
+        case "MatMul" | "MatMulInteger":
+            return outputs * x[-1]
+        case "LSTM" | "GRU" | "RNN":
+            return math.prod(x[:2]) * (math.prod(weights) + math.prod(rest[0]))
+    return 0

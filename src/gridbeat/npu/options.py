@@ -1,0 +1,42 @@
+"""What a user can choose in each stage before the compiler, which has options of its own."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from gridbeat.options import CalibrationMethod
+
+
+@dataclass(frozen=True)
+class FrontendOptions:
+    shape: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """Open sizes by input name ("" for the only input), with or without the batch axis."""
+
+
+@dataclass(frozen=True)
+class QuantiseOptions:
+    calibration_method: CalibrationMethod = "minmax"
+
+
+@dataclass(frozen=True)
+class LegaliseOptions:
+    batch: int = 1
+    strict: bool = False
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    frontend: FrontendOptions
+    quantise: QuantiseOptions
+    legalise: LegaliseOptions
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> "ImportOptions":
+        """From options that `gridbeat.options.checked` has passed."""
+        if not isinstance(given.get("shape", {}), Mapping):
+            given = {**given, "shape": {"": tuple(given["shape"])}}
+
+        def chosen(stage: type) -> Any:
+            return stage(**{each.name: given[each.name] for each in fields(stage) if each.name in given})
+
+        return cls(chosen(FrontendOptions), chosen(QuantiseOptions), chosen(LegaliseOptions))
