@@ -25,7 +25,7 @@ def run(unit, operands, modes=Mode):
             if ctx.get(pipeline.done):
                 results.append(ctx.get(pipeline.result))
                 cycles.append(cycle)
-            toggled.update(stage for stage, signals in pipeline.registers.items() if any(map(ctx.get, signals)))
+            toggled.update(name for name, stage in pipeline.stages.items() if any(map(ctx.get, stage.registers)))
             await ctx.tick()
 
     simulator.add_clock(1e-6)

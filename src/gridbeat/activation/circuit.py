@@ -1,14 +1,15 @@
 """The activation unit's circuit: a decoder and five pipelined stages, the same as in `stages.py`."""
 
 from collections.abc import Iterable
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import Any
 
-from amaranth import Array, Cat, Const, Module, Mux, Signal, Value, signed
+from amaranth import Array, Cat, Const, Module, Mux, Value, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from gridbeat.activation.modes import SELECTS, Mode, Selects
+from gridbeat.activation.modes import Mode
+from gridbeat.activation.pipelining import SELECT_SIGNALS, Pipe, Stage, decode, link
 from gridbeat.activation.stages import multiply_factors, round_off
 from gridbeat.activation.widths import QUOTIENT_BITS_A_CYCLE, SCALE_GUARD_BITS, Widths
 
@@ -29,130 +30,60 @@ def result_shape(widths: Widths) -> Any:
     return signed(widths.numerator_bits + 2)
 
 
-class ActivationPipeline(wiring.Component):
-    """Takes operands in any cycle with `valid`, in any mode, and raises `done` with the result `latency` cycles later.
-
-    `maximum` is read in SOFTMAX, `alpha` in LEAKY_RELU and ELU, and `numerator` and `total` in NORMALISE.
-    A build with fewer `modes` loses the logic that they do not need. After elaboration, `registers` has each stage's.
-    """
-
-    def __init__(self, widths: Widths | None = None, modes: Iterable[Mode] = Mode) -> None:
-        self.widths = widths or Widths()
-        self.modes = tuple(modes)
-        self.registers: dict[str, list[Signal]] = {}
-        operands = {name: In(shape) for name, shape in operand_shapes(self.widths).items()}
-        super().__init__({"valid": In(1), **operands, "done": Out(1), "result": Out(result_shape(self.widths))})
-
-    def elaborate(self, platform: object) -> Module:
-        m = Module()
-        widths = self.widths
-        pipe = _Pipe(m, self.valid, _decode(self.mode, self.modes), self.registers)
-
-        pipe.begin("input")
-        u = _input_stage(pipe, self.x, self.maximum)
-        pipe.begin("exponential")
-        power = _exponential_stage(pipe, widths, u)
-        pipe.begin("fraction")
-        given = [pipe.delayed(port, port.name, since=0, when="given_operands") for port in (self.numerator, self.total)]
-        quotient = _fraction_stage(pipe, widths, power, *given)
-        pipe.begin("scale")
-        u = pipe.delayed(u, "u", since=1, when="rectify")
-        scaled = _scale_stage(pipe, widths, u, quotient, pipe.delayed(self.alpha, "alpha", since=0, when="scale"))
-        pipe.begin("output")
-        result = _output_stage(pipe, widths, pipe.delayed(u, "u", since=pipe.cycle - 1, when="rectify"), scaled)
-
-        assert pipe.cycle == widths.latency
-        m.d.comb += [self.result.eq(result), self.done.eq(pipe.valid(pipe.cycle))]
-        return m
+def _link(widths: Widths, *names: str) -> wiring.Signature:
+    shapes = {
+        **operand_shapes(widths),
+        "u": signed(widths.width + 1),
+        "power": widths.shift_cap + 1 + widths.product_bits,
+        "quotient": signed(widths.quotient_bits + 2),
+        "scaled": signed(max(widths.numerator_bits + 2, widths.alpha_bits + 1, widths.scaled_fraction_bits + 2)),
+        "result": result_shape(widths),
+    }
+    return link(**{name: shapes[name] for name in names})
 
 
-def _decode(mode: Value, modes: tuple[Mode, ...]) -> dict[str, Value]:
-    selects: dict[str, Value] = {}
-    for name in Selects._fields:
-        chosen = [candidate for candidate in modes if getattr(SELECTS[candidate], name)]
-        selects[name] = mode.matches(*chosen) if 0 < len(chosen) < len(modes) else Const(bool(chosen), 1)
-    return selects
+class InputStage(Stage):
+    """Makes `u` of `x` and `maximum`."""
+
+    name = "input"
+
+    def ports(self) -> dict[str, Any]:
+        return {"i": In(_link(self.widths, "x", "maximum")), "o": Out(_link(self.widths, "u"))}
+
+    def work(self, pipe: Pipe) -> dict[str, Value]:
+        from_maximum = pipe.select("from_maximum")
+        difference = pipe.wire(self.i.x - Mux(from_maximum, self.i.maximum, 0), "difference")
+        (u,) = pipe.clock(u=Mux(from_maximum, -difference, difference)[: len(self.o.u)].as_signed())
+        return {"u": u}
 
 
-class _Pipe:
-    """Counts the cycles since the operands came, and keeps the select signals in step with the data.
+class ExponentialStage(Stage):
+    """Makes `power`, which is E, of `u`."""
 
-    A data register loads only when a value that needs it passes, so an idle stage does not toggle.
-    """
+    name = "exponential"
 
-    def __init__(self, m: Module, valid: Value, selects: dict[str, Value], registers: dict[str, list[Signal]]) -> None:
-        self.m = m
-        self.cycle = 0
-        self._controls = {name: [select] for name, select in {**selects, "valid": valid}.items()}
-        self._registers = registers
-        self._stage = ""
+    def ports(self) -> dict[str, Any]:
+        return {"i": In(_link(self.widths, "u")), "o": Out(_link(self.widths, "u", "power"))}
 
-    def begin(self, stage: str) -> None:
-        self._stage = stage
-        self._registers[stage] = []
+    def work(self, pipe: Pipe) -> dict[str, Value]:
+        widths, u = self.widths, self.i.u
+        product = pipe.wire(u * Const(widths.log2e, signed(widths.log2e_bits + 2)), "product")
+        spare_bits = widths.fraction_bits + widths.log2e_bits - widths.table_bits
+        rounded = _narrowed(Mux(pipe.select("double"), product << 1, product), spare_bits)
+        (exponent,) = pipe.clock("exponential", exponent=rounded)
 
-    def select(self, name: str, cycle: int | None = None) -> Value:
-        line = self._controls[name]
-        if isinstance(line[0], Const):
-            return line[0]
-        cycle = self.cycle if cycle is None else cycle
-        while len(line) <= cycle:
-            later = Signal(name=f"{name}_{len(line)}", reset_less=name != "valid")
-            self.m.d.sync += later.eq(line[-1])
-            line.append(later)
-        return line[cycle]
-
-    def valid(self, cycle: int) -> Value:
-        return self.select("valid", cycle)
-
-    def wire(self, value: Value, name: str, shape: Any = None) -> Signal:
-        """Names a value, so that the logic behind it is built once however often it is read."""
-        signal = Signal(value.shape() if shape is None else shape, name=f"{self._stage}_{name}")
-        self.m.d.comb += signal.eq(value)
-        return signal
-
-    def clock(self, when: str = "valid", **values: Value) -> list[Value]:
-        """Ends a cycle: returns the values' registers, which load if the select `when` is set."""
-        self.cycle += 1
-        return [self._register(value, name, self.cycle - 1, when) for name, value in values.items()]
-
-    def delayed(self, value: Value, name: str, since: int, when: str) -> Value:
-        """Brings a value of an earlier cycle to this one."""
-        for cycle in range(since, self.cycle):
-            value = self._register(value, name, cycle, when)
-        return value
-
-    def _register(self, value: Value, name: str, cycle: int, when: str) -> Signal:
-        register = Signal(value.shape(), name=f"{self._stage}_{name}_{cycle + 1}", reset_less=True)
-        self._registers[self._stage].append(register)
-        with self.m.If(self.valid(cycle) & self.select(when, cycle)):
-            self.m.d.sync += register.eq(value)
-        return register
-
-
-def _input_stage(pipe: _Pipe, x: Value, maximum: Value) -> Value:
-    from_maximum = pipe.select("from_maximum")
-    difference = pipe.wire(x - Mux(from_maximum, maximum, 0), "difference")
-    return pipe.clock(u=Mux(from_maximum, -difference, difference)[: len(x) + 1].as_signed())[0]
-
-
-def _exponential_stage(pipe: _Pipe, widths: Widths, u: Value) -> Value:
-    product = pipe.wire(u * Const(widths.log2e, signed(widths.log2e_bits + 2)), "product")
-    spare_bits = widths.fraction_bits + widths.log2e_bits - widths.table_bits
-    rounded = _narrowed(Mux(pipe.select("double"), product << 1, product), spare_bits)
-    (exponent,) = pipe.clock("exponential", exponent=rounded)
-
-    whole, cap = exponent.shift_right(widths.table_bits), widths.shift_cap
-    shift = pipe.wire(Mux(whole > cap, 2 * cap, Mux(whole < -cap, 0, whole + cap)), "shift", range(2 * cap + 1))
-    factors = _paired_selections(widths, exponent)
-    while True:
-        named = {f"factor{index}": factor[: widths.product_bits + 1] for index, factor in enumerate(factors)}
-        shift, *factors = pipe.clock("exponential", shift=shift, **named)  # type: ignore[assignment]
-        if len(factors) == 1:
-            break
-        pairs = zip_longest(factors[::2], factors[1::2])
-        factors = [left if right is None else multiply_factors(widths, left, right) for left, right in pairs]
-    return pipe.clock("exponential", power=(factors[0] << shift)[cap : 2 * cap + 1 + widths.product_bits])[0]
+        whole, cap = exponent.shift_right(widths.table_bits), widths.shift_cap
+        shift = pipe.wire(Mux(whole > cap, 2 * cap, Mux(whole < -cap, 0, whole + cap)), "shift", range(2 * cap + 1))
+        factors = _paired_selections(widths, exponent)
+        while True:
+            named = {f"factor{index}": factor[: widths.product_bits + 1] for index, factor in enumerate(factors)}
+            shift, *factors = pipe.clock("exponential", shift=shift, **named)  # type: ignore[assignment]
+            if len(factors) == 1:
+                break
+            pairs = zip_longest(factors[::2], factors[1::2])
+            factors = [left if right is None else multiply_factors(widths, left, right) for left, right in pairs]
+        (power,) = pipe.clock("exponential", power=(factors[0] << shift)[cap : 2 * cap + 1 + widths.product_bits])
+        return {"power": power, "u": pipe.carried(u, "u", when="rectify")}
 
 
 def _paired_selections(widths: Widths, exponent: Value) -> list[Value]:
@@ -166,56 +97,141 @@ def _paired_selections(widths: Widths, exponent: Value) -> list[Value]:
     return factors
 
 
-def _fraction_stage(pipe: _Pipe, widths: Widths, power: Value, numerator: Value, total: Value) -> Value:
-    one, bits, given = 1 << widths.product_bits, widths.divider_bits, pipe.select("given_operands")
-    difference = pipe.wire(power - Mux(pipe.select("minus_one"), one, 0), "difference")
-    below_one = difference < 0
-    # A negative difference is at least -1, so only its low bits need negating.
-    magnitude = Mux(below_one, (-difference[: widths.product_bits + 1])[: widths.product_bits + 1], difference[:-1])
-    dividend = Mux(given, numerator, Mux(pipe.select("unit_numerator"), one, magnitude))
-    power_sum = power + Mux(pipe.select("plus_one"), one, 0)
-    divisor = Mux(given, total, Mux(pipe.select("unit_denominator"), one, power_sum))
-    remainder, divisor, negative = pipe.clock(
-        "fraction",
-        remainder=pipe.wire(dividend, "dividend", bits),
-        divisor=pipe.wire(divisor, "divisor", bits),
-        negative=below_one,
-    )
+class FractionStage(Stage):
+    """Makes a `quotient` of `power`, or of the inputs `numerator` and `total`, which come in the same cycle as `i`."""
 
-    digits: Value = Cat()
-    for step in range(widths.quotient_bits + 1):
-        if step == 0:
-            digits = remainder >= divisor  # the quotient stops at 1, so what follows a set first digit is dropped
-        else:
-            doubled = Cat(Const(0, 1), remainder)
-            trial = pipe.wire(doubled - divisor, f"trial{step}")
-            remainder = pipe.wire(Mux(trial[-1], doubled[:bits], trial[:bits]), f"remainder{step}")
-            digits = Cat(~trial[-1], digits)
-        if step == widths.quotient_bits:
-            digits = pipe.wire(Mux(digits[-1], 1 << step, digits), "magnitude")
-        elif (step + 1) % QUOTIENT_BITS_A_CYCLE == 0:
-            remainder, divisor, negative, digits = pipe.clock(
-                "fraction", remainder=remainder, divisor=divisor, negative=negative, digits=digits
-            )
-    return pipe.clock("fraction", quotient=Mux(negative, -digits, digits))[0]
+    name = "fraction"
+
+    def ports(self) -> dict[str, Any]:
+        given = {name: In(operand_shapes(self.widths)[name]) for name in ("numerator", "total")}
+        return {"i": In(_link(self.widths, "u", "power")), **given, "o": Out(_link(self.widths, "u", "quotient"))}
+
+    def work(self, pipe: Pipe) -> dict[str, Value]:
+        widths, power, numerator, total = self.widths, self.i.power, self.numerator, self.total
+        one, bits, given = 1 << widths.product_bits, widths.divider_bits, pipe.select("given_operands")
+        difference = pipe.wire(power - Mux(pipe.select("minus_one"), one, 0), "difference")
+        below_one = difference < 0
+        # A negative difference is at least -1, so only its low bits need negating.
+        magnitude = Mux(below_one, (-difference[: widths.product_bits + 1])[: widths.product_bits + 1], difference[:-1])
+        dividend = Mux(given, numerator, Mux(pipe.select("unit_numerator"), one, magnitude))
+        power_sum = power + Mux(pipe.select("plus_one"), one, 0)
+        divisor = Mux(given, total, Mux(pipe.select("unit_denominator"), one, power_sum))
+        remainder, divisor, negative = pipe.clock(
+            "fraction",
+            remainder=pipe.wire(dividend, "dividend", bits),
+            divisor=pipe.wire(divisor, "divisor", bits),
+            negative=below_one,
+        )
+
+        digits: Value = Cat()
+        for step in range(widths.quotient_bits + 1):
+            if step == 0:
+                digits = remainder >= divisor  # the quotient stops at 1, so what follows a set first digit is dropped
+            else:
+                doubled = Cat(Const(0, 1), remainder)
+                trial = pipe.wire(doubled - divisor, f"trial{step}")
+                remainder = pipe.wire(Mux(trial[-1], doubled[:bits], trial[:bits]), f"remainder{step}")
+                digits = Cat(~trial[-1], digits)
+            if step == widths.quotient_bits:
+                digits = pipe.wire(Mux(digits[-1], 1 << step, digits), "magnitude")
+            elif (step + 1) % QUOTIENT_BITS_A_CYCLE == 0:
+                remainder, divisor, negative, digits = pipe.clock(
+                    "fraction", remainder=remainder, divisor=divisor, negative=negative, digits=digits
+                )
+        (quotient,) = pipe.clock("fraction", quotient=Mux(negative, -digits, digits))
+        return {"quotient": quotient, "u": pipe.carried(self.i.u, "u", when="rectify")}
 
 
-def _scale_stage(pipe: _Pipe, widths: Widths, u: Value, quotient: Value, alpha: Value) -> Value:
-    def fraction(kept: int) -> Value:
-        return _narrowed(quotient, widths.quotient_bits - kept)
+class ScaleStage(Stage):
+    """Rounds the `quotient`, or multiplies it or `u` by the input `alpha`, which comes in the same cycle as `i`."""
 
-    chosen = Mux(pipe.select("fraction"), fraction(widths.scaled_fraction_bits), u << SCALE_GUARD_BITS)
-    operand = pipe.wire(chosen, "operand", signed(max(widths.alpha_bits, widths.scaled_fraction_bits + 1)))
-    unscaled = Mux(pipe.select("long_result"), fraction(widths.numerator_bits), fraction(widths.fraction_bits))
-    scaled = Mux(pipe.select("scale"), _narrowed(operand * alpha, widths.alpha_bits), unscaled)
-    return pipe.clock(result=scaled)[0]
+    name = "scale"
+
+    def ports(self) -> dict[str, Any]:
+        alpha = In(operand_shapes(self.widths)["alpha"])
+        return {
+            "i": In(_link(self.widths, "u", "quotient")),
+            "alpha": alpha,
+            "o": Out(_link(self.widths, "u", "scaled")),
+        }
+
+    def work(self, pipe: Pipe) -> dict[str, Value]:
+        widths, u = self.widths, self.i.u
+
+        def fraction(kept: int) -> Value:
+            return _narrowed(self.i.quotient, widths.quotient_bits - kept)
+
+        chosen = Mux(pipe.select("fraction"), fraction(widths.scaled_fraction_bits), u << SCALE_GUARD_BITS)
+        operand = pipe.wire(chosen, "operand", signed(max(widths.alpha_bits, widths.scaled_fraction_bits + 1)))
+        unscaled = Mux(pipe.select("long_result"), fraction(widths.numerator_bits), fraction(widths.fraction_bits))
+        product = _narrowed(operand * self.alpha, widths.alpha_bits)
+        (scaled,) = pipe.clock(scaled=Mux(pipe.select("scale"), product, unscaled))
+        return {"scaled": scaled, "u": pipe.carried(u, "u", when="rectify")}
 
 
-def _output_stage(pipe: _Pipe, widths: Widths, u: Value, scaled: Value) -> Value:
-    saturated = Mux(scaled < widths.lowest, widths.lowest, Mux(scaled > widths.highest, widths.highest, scaled))
-    rectified = Mux(u[-1], Mux(pipe.select("scale"), saturated, 0), u)
-    result = pipe.wire(Mux(pipe.select("rectify"), rectified, scaled), "choice", result_shape(widths))
-    return pipe.clock(result=result)[0]
+class OutputStage(Stage):
+    """Chooses the `result` by the sign of `u`, and saturates it."""
+
+    name = "output"
+
+    def ports(self) -> dict[str, Any]:
+        return {"i": In(_link(self.widths, "u", "scaled")), "o": Out(_link(self.widths, "result"))}
+
+    def work(self, pipe: Pipe) -> dict[str, Value]:
+        widths, u, scaled = self.widths, self.i.u, self.i.scaled
+        saturated = Mux(scaled < widths.lowest, widths.lowest, Mux(scaled > widths.highest, widths.highest, scaled))
+        rectified = Mux(u[-1], Mux(pipe.select("scale"), saturated, 0), u)
+        choice = pipe.wire(Mux(pipe.select("rectify"), rectified, scaled), "choice", result_shape(widths))
+        (result,) = pipe.clock(result=choice)
+        return {"result": result}
+
+
+STAGES = InputStage, ExponentialStage, FractionStage, ScaleStage, OutputStage
+
+
+def join(m: Module, stages: dict[str, Any]) -> None:
+    """Makes the stages submodules, each feeding the next."""
+    for name, stage in stages.items():
+        m.submodules[name] = stage
+    for earlier, later in pairwise(stages.values()):
+        wiring.connect(m, earlier.o, later.i)
+
+
+class ActivationPipeline(wiring.Component):
+    """Takes operands in any cycle with `valid`, in any `mode`, and raises `done` with the `result` `latency` later.
+
+    `maximum` is read in SOFTMAX, `alpha` in LEAKY_RELU and ELU, and `numerator` and `total` in NORMALISE.
+    A build with fewer `modes` loses the logic that they do not need.
+    """
+
+    def __init__(self, widths: Widths | None = None, modes: Iterable[Mode] = Mode) -> None:
+        self.widths, self.modes = widths or Widths(), tuple(modes)
+        self.stages: dict[str, Any] = {stage.name: stage(self.widths, self.modes) for stage in STAGES}
+        self.latency = sum(stage.latency for stage in self.stages.values())
+        operands = {name: In(shape) for name, shape in operand_shapes(self.widths).items()}
+        super().__init__({"valid": In(1), **operands, "done": Out(1), "result": Out(result_shape(self.widths))})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        join(m, self.stages)
+        first, _, fraction, scale, last = self.stages.values()
+        selects = SELECT_SIGNALS(decode(self.mode, self.modes))
+        pipe = Pipe(m, self.valid, selects, self.modes, cycle=self.widths.cycles_before(fraction.name))
+        m.d.comb += [
+            fraction.numerator.eq(pipe.carried(self.numerator, "numerator", when="given_operands")),
+            fraction.total.eq(pipe.carried(self.total, "total", when="given_operands")),
+        ]
+        pipe.cycle = self.widths.cycles_before(scale.name)
+        m.d.comb += [
+            scale.alpha.eq(pipe.carried(self.alpha, "alpha", when="scale")),
+            first.i.valid.eq(self.valid),
+            first.i.selects.eq(selects),
+            first.i.x.eq(self.x),
+            first.i.maximum.eq(self.maximum),
+            self.done.eq(last.o.valid),
+            self.result.eq(last.o.result),
+        ]
+        return m
 
 
 def _narrowed(value: Value, bits: int) -> Value:

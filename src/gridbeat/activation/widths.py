@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import takewhile
 
 from gridbeat.errors import InputError
 
@@ -109,6 +110,10 @@ class Widths:
             "scale": 1,
             "output": 1,
         }
+
+    def cycles_before(self, stage: str) -> int:
+        """From the circuit's operands to that stage's."""
+        return sum(self.stage_latencies[name] for name in takewhile(lambda name: name != stage, self.stage_latencies))
 
     @property
     def latency(self) -> int:

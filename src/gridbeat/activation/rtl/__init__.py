@@ -15,7 +15,7 @@ from gridbeat.chip import Chip
 from gridbeat.toolchain import Design, run_tool, verilate, write_files
 
 TOP = "gridbeat_activation"
-SOURCES = tuple(f"activation/{name}.py" for name in ("circuit", "modes", "stages", "stream", "widths"))
+SOURCES = tuple(f"activation/{name}.py" for name in ("circuit", "modes", "pipelining", "stages", "stream", "widths"))
 HEADER_CONSTANTS = (
     "width",
     "fraction_bits",
