@@ -6,7 +6,7 @@ import pytest
 from support.spiking import assert_same_outputs, chain, compiled, integrate_and_fire
 
 from gridbeat.errors import InputError, ModelError
-from gridbeat.spiking.importer import load_network
+from gridbeat.spiking.frontend import load_network
 
 WEIGHT = np.random.default_rng(0).integers(-2, 5, (3, 4)) / 8
 DENSE = nir.Linear(WEIGHT)

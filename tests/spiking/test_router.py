@@ -8,8 +8,8 @@ from amaranth.lib import wiring
 from amaranth.sim import Simulator
 from support.spiking import chip_with
 
+from gridbeat.spiking.circuit.router import Fifos, Router
 from gridbeat.spiking.formats import Formats
-from gridbeat.spiking.hw.router import Fifos, Router
 
 
 def exchange(queues, cycles, drain_from=0, **keys):

@@ -14,7 +14,7 @@ from gridbeat.render.words import printable
 
 Unit = Literal["npu", "activation", "spiking"]
 
-BENCHES = {"npu": "gridbeat.npu.bench", "spiking": "gridbeat.spiking.rtl", "activation": "gridbeat.activation.rtl"}
+BENCHES = {"npu": "gridbeat.npu.bench", "spiking": "gridbeat.spiking.bench", "activation": "gridbeat.activation.rtl"}
 
 
 def rtl(

@@ -15,23 +15,23 @@ from gridbeat.costs.energy import priced
 from gridbeat.errors import InputError
 from gridbeat.report import Report, Result, Verdict
 from gridbeat.samples.loading import class_labels
-from gridbeat.spiking import rtl
+from gridbeat.spiking import bench
+from gridbeat.spiking.bench.compare import first_difference
+from gridbeat.spiking.bench.driver import HangError, run_circuit
 from gridbeat.spiking.formats import SUM_BITS
-from gridbeat.spiking.importer import load_network
+from gridbeat.spiking.frontend import load_network
 from gridbeat.spiking.listing import listing
 from gridbeat.spiking.network import Array, Group
+from gridbeat.spiking.network.quantise import quantise
+from gridbeat.spiking.network.reference import run_reference
 from gridbeat.spiking.placement import place
-from gridbeat.spiking.quantise import quantise
-from gridbeat.spiking.reference import run_reference
 from gridbeat.spiking.results import Tally, top_class
-from gridbeat.spiking.rtl.compare import first_difference
-from gridbeat.spiking.rtl.driver import HangError, run_circuit
 from gridbeat.spiking.stimulus import Stimuli, Stimulus
 from gridbeat.spiking.tables import build_tables
 from gridbeat.spiking.trace import Trace
 
 if TYPE_CHECKING:
-    from gridbeat.spiking.float_model import FloatModel
+    from gridbeat.spiking.network.float_model import FloatModel
     from gridbeat.spiking.sim import Simulator
 
 BACKENDS = ("sim", "reference", "rtl", "float")
@@ -84,7 +84,7 @@ class SpikingProgram:
     def verify(self, x: Any, *, progress: Progress | None = None, vcd: str | PathLike[str] | None = None) -> Verdict:
         """Compares every neuron's spikes, the read-outs, the cycle in which each step ends, and the cores' counters."""
         stimuli = self._stimuli(x)
-        circuit = run_circuit(rtl.design(self.chip), self.tables, stimuli, None if vcd is None else Path(vcd))
+        circuit = run_circuit(bench.design(self.chip), self.tables, stimuli, None if vcd is None else Path(vcd))
         mismatches: list[str] = []
 
         def compared() -> Iterator[tuple[Stimulus, Trace]]:
@@ -104,7 +104,7 @@ class SpikingProgram:
         return listing(self.network, self.tables)
 
     def write_test_bench(self, out: Path, x: Any = None) -> list[Path]:
-        from gridbeat.spiking.rtl.bench import write_bench
+        from gridbeat.spiking.bench.export import write_bench
 
         if x is None:
             random = np.random.default_rng(0)
@@ -119,7 +119,7 @@ class SpikingProgram:
 
     @cached_property
     def _float_model(self) -> "FloatModel":
-        from gridbeat.spiking.float_model import FloatModel
+        from gridbeat.spiking.network.float_model import FloatModel
 
         return FloatModel(self.network)
 
@@ -145,7 +145,7 @@ class SpikingProgram:
 
     def _runs(self, stimuli: Stimuli, backend: str, vcd: Any = None) -> Iterator[tuple[Stimulus, Trace]]:
         if backend == "rtl":
-            return run_circuit(rtl.design(self.chip), self.tables, stimuli, None if vcd is None else Path(vcd))
+            return run_circuit(bench.design(self.chip), self.tables, stimuli, None if vcd is None else Path(vcd))
         if backend == "reference":
             return ((stimulus, run_reference(self.quantised, stimulus)) for stimulus in stimuli)
         model = self._simulator if backend == "sim" else self._float_model

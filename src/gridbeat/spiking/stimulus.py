@@ -8,7 +8,7 @@ import numpy as np
 
 from gridbeat.errors import InputError
 from gridbeat.samples.shapes import spike_axes, squeezed
-from gridbeat.spiking.importer.values import as_array
+from gridbeat.spiking.frontend.values import as_array
 from gridbeat.spiking.network import Array, Group, Network, run_starts
 
 MAX_COUNT = 65535

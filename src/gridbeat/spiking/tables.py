@@ -6,7 +6,7 @@ import numpy as np
 
 from gridbeat.spiking.formats import DIRECTORY_SPAN, Formats, Table
 from gridbeat.spiking.network import Array, run_starts
-from gridbeat.spiking.quantise import Quantised
+from gridbeat.spiking.network.quantise import Quantised
 
 Images = dict[Table, Array]
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gridbeat.spiking.network import Array, expand_runs
-from gridbeat.spiking.quantise import Quantised
+from gridbeat.spiking.network.quantise import Quantised
 from gridbeat.spiking.stimulus import Stimulus
 from gridbeat.spiking.trace import Trace, select
 

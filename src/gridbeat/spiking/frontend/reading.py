@@ -8,7 +8,7 @@ import nir
 from nir.serialization import hdf2dict
 
 from gridbeat.errors import ModelError
-from gridbeat.spiking.importer.structure import SUPPORTED, unsupported
+from gridbeat.spiking.frontend.structure import SUPPORTED, unsupported
 
 MAX_FILE_VALUES = 1 << 29
 EXPORT_AGAIN = "export the network again with nir.write"

@@ -11,11 +11,11 @@ TOP = "gridbeat_spiking"
 
 def design(chip: Chip) -> Design:
     def build() -> Any:
-        from gridbeat.spiking.hw.top import SpikingChip
+        from gridbeat.spiking.circuit.top import SpikingChip
 
         return SpikingChip(chip.spiking)
 
-    return Design(top=TOP, build=build, parameters=chip.spiking, sources=("spiking/hw", "spiking/formats.py"))
+    return Design(top=TOP, build=build, parameters=chip.spiking, sources=("spiking/circuit", "spiking/formats.py"))
 
 
 def write_rtl(chip: Chip, out: Path) -> list[Path]:

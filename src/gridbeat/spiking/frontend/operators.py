@@ -9,8 +9,8 @@ from scipy import sparse
 
 from gridbeat.errors import ModelError
 from gridbeat.samples.shapes import interchangeable, squeezed
-from gridbeat.spiking.importer.structure import kind_of
-from gridbeat.spiking.importer.values import (
+from gridbeat.spiking.frontend.structure import kind_of
+from gridbeat.spiking.frontend.values import (
     Shape,
     check_synapses,
     checked_shape,

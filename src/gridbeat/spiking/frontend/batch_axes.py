@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gridbeat.spiking.importer.structure import Structure, kind_of
-from gridbeat.spiking.importer.values import Shape
+from gridbeat.spiking.frontend.structure import Structure, kind_of
+from gridbeat.spiking.frontend.values import Shape
 
 WEIGHTED = ("Linear", "Affine", "Conv1d", "Conv2d")
 

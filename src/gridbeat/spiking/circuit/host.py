@@ -6,8 +6,7 @@ from amaranth import Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from gridbeat.spiking.formats import DATA_BITS, PROBE, Command, Formats, Reply, Table
-from gridbeat.spiking.hw.parts import (
+from gridbeat.spiking.circuit.parts import (
     Link,
     control_layout,
     layout_of,
@@ -17,7 +16,8 @@ from gridbeat.spiking.hw.parts import (
     read_stage,
     shape_of,
 )
-from gridbeat.spiking.hw.router import Fifos
+from gridbeat.spiking.circuit.router import Fifos
+from gridbeat.spiking.formats import DATA_BITS, PROBE, Command, Formats, Reply, Table
 
 
 class HostPort(wiring.Component):

@@ -6,8 +6,8 @@ from amaranth import Const, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from gridbeat.spiking.circuit.parts import layout_of, load_layout, loaded_table, read_runs, read_stage, shape_of
 from gridbeat.spiking.formats import DIRECTORY_SPAN, Formats, Table
-from gridbeat.spiking.hw.parts import layout_of, load_layout, loaded_table, read_runs, read_stage, shape_of
 
 
 class LocalTopology(wiring.Component):

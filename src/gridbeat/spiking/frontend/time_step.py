@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import lambertw
 
 from gridbeat.errors import InputError, ModelError
-from gridbeat.spiking.importer.structure import kind_of
-from gridbeat.spiking.importer.values import numbers
+from gridbeat.spiking.frontend.structure import kind_of
+from gridbeat.spiking.frontend.values import numbers
 
 TIME_CONSTANTS = ("tau", "tau_mem", "tau_syn")
 ROUNDING = 1e-5

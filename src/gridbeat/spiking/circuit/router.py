@@ -6,8 +6,8 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, fifo, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from gridbeat.spiking.circuit.parts import Link, any_of, layout_of, shape_of
 from gridbeat.spiking.formats import Formats
-from gridbeat.spiking.hw.parts import Link, any_of, layout_of, shape_of
 
 
 class Fifos(wiring.Component):

@@ -6,10 +6,10 @@ from pathlib import Path
 import nir
 
 from gridbeat.errors import InputError, ModelError
-from gridbeat.spiking.importer.folding import fold
-from gridbeat.spiking.importer.reading import read_graph
-from gridbeat.spiking.importer.structure import Structure
-from gridbeat.spiking.importer.time_step import choose_dt
+from gridbeat.spiking.frontend.folding import fold
+from gridbeat.spiking.frontend.reading import read_graph
+from gridbeat.spiking.frontend.structure import Structure
+from gridbeat.spiking.frontend.time_step import choose_dt
 from gridbeat.spiking.network import Network
 
 

@@ -9,7 +9,7 @@ import pytest
 from support.spiking import chain, chip_with, compiled, graph_of, integrate_and_fire, random_neurons
 
 from gridbeat.errors import InputError, ModelError
-from gridbeat.spiking.importer import load_network
+from gridbeat.spiking.frontend import load_network
 
 RANDOM = np.random.default_rng(0)
 EDGE = chip_with("edge")

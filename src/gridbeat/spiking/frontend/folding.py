@@ -11,11 +11,11 @@ from scipy import sparse
 
 from gridbeat.errors import ModelError
 from gridbeat.samples.shapes import interchangeable, squeezed
-from gridbeat.spiking.importer.batch_axes import without_batch_axes
-from gridbeat.spiking.importer.neurons import discretise, gain_warnings, summing
-from gridbeat.spiking.importer.operators import Operator, operator_of
-from gridbeat.spiking.importer.structure import SPIKING, Structure, kind_of
-from gridbeat.spiking.importer.values import (
+from gridbeat.spiking.frontend.batch_axes import without_batch_axes
+from gridbeat.spiking.frontend.neurons import discretise, gain_warnings, summing
+from gridbeat.spiking.frontend.operators import Operator, operator_of
+from gridbeat.spiking.frontend.structure import SPIKING, Structure, kind_of
+from gridbeat.spiking.frontend.values import (
     Shape,
     check_synapses,
     checked_shape,

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gridbeat.errors import ModelError
-from gridbeat.spiking.importer.structure import SPIKING, kind_of
-from gridbeat.spiking.importer.time_step import ROUNDING
-from gridbeat.spiking.importer.values import Shape, numbers, spread
+from gridbeat.spiking.frontend.structure import SPIKING, kind_of
+from gridbeat.spiking.frontend.time_step import ROUNDING
+from gridbeat.spiking.frontend.values import Shape, numbers, spread
 from gridbeat.spiking.network import Array, Neurons
 
 

@@ -6,11 +6,11 @@ from amaranth import Module, Mux
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from gridbeat.spiking.circuit.neurons import NeuronBlock
+from gridbeat.spiking.circuit.parts import Link, control_layout, layout_of, load_layout, shape_of
+from gridbeat.spiking.circuit.router import Fifos
+from gridbeat.spiking.circuit.topology import LocalTopology
 from gridbeat.spiking.formats import PROBE, Formats
-from gridbeat.spiking.hw.neurons import NeuronBlock
-from gridbeat.spiking.hw.parts import Link, control_layout, layout_of, load_layout, shape_of
-from gridbeat.spiking.hw.router import Fifos
-from gridbeat.spiking.hw.topology import LocalTopology
 
 
 class Core(wiring.Component):

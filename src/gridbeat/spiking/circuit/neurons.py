@@ -6,8 +6,7 @@ from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, memory, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from gridbeat.spiking.formats import SUM_BITS, Formats, Table
-from gridbeat.spiking.hw.parts import (
+from gridbeat.spiking.circuit.parts import (
     control_layout,
     layout_of,
     load_layout,
@@ -16,6 +15,7 @@ from gridbeat.spiking.hw.parts import (
     read_stage,
     shape_of,
 )
+from gridbeat.spiking.formats import SUM_BITS, Formats, Table
 
 
 class NeuronBlock(wiring.Component):

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from gridbeat.errors import ToolError
+from gridbeat.spiking.bench.streams import commands_of, loads_of, patience
 from gridbeat.spiking.formats import PROBE, Command, Reply
 from gridbeat.spiking.network import Array, run_starts
-from gridbeat.spiking.rtl.streams import commands_of, loads_of, patience
 from gridbeat.spiking.stimulus import Stimulus
 from gridbeat.spiking.tables import Tables
 from gridbeat.spiking.trace import COUNTERS, Trace

@@ -7,11 +7,11 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from gridbeat.chip.spiking import Spiking
+from gridbeat.spiking.circuit.core import Core
+from gridbeat.spiking.circuit.host import HostPort
+from gridbeat.spiking.circuit.parts import any_of
+from gridbeat.spiking.circuit.router import Router
 from gridbeat.spiking.formats import DATA_BITS, WORD_BITS, Formats
-from gridbeat.spiking.hw.core import Core
-from gridbeat.spiking.hw.host import HostPort
-from gridbeat.spiking.hw.parts import any_of
-from gridbeat.spiking.hw.router import Router
 
 
 class SpikingChip(wiring.Component):
