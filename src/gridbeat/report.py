@@ -20,6 +20,13 @@ NPU_EVENTS = (
     "row_write_bytes",
     "column_read_bytes",
     "column_write_bytes",
+    "transposed_bytes",  # through the columns' transposing registers
+    "setting_read_bytes",
+    "setting_write_bytes",
+    "table_read_bytes",
+    "table_write_bytes",
+    "addend_read_bytes",
+    "addend_write_bytes",
     "accumulator_reads",  # 32-bit sums
     "accumulator_writes",
     "buffer_read_words",  # of `chip.npu.word_bytes`

@@ -5,7 +5,7 @@ import numpy as np
 from gridbeat.chip import load_chip
 from gridbeat.npu import machine
 from gridbeat.npu.binary import Binary, Region
-from gridbeat.npu.machine.geometry import geometry_of, round_up
+from gridbeat.npu.machine.geometry import TABLE_COUNT, geometry_of, round_up
 from gridbeat.npu.sim import Simulator
 
 DRAM_BYTES = 1 << 16
@@ -56,6 +56,8 @@ class Bench:
         self.rows = rows.reshape(g.processors, g.rows, g.row_entries, g.slot_channels)
         self.columns = state.columns.reshape(g.processors, g.column_bytes, g.cols)
         self.settings = state.settings.reshape(g.processors, -1, g.setting_slots * g.tiles_per_slot, g.cols)
+        self.addends = state.addends.reshape(g.processors, -1, g.tiles_per_slot, g.cols)
+        self.tables = state.tables.reshape(g.processors, TABLE_COUNT, -1)
         self.sums = state.accumulators.reshape(g.processors, g.accumulator_entries, -1)[:, :, : g.cols]
         self.registers = state.registers
         self._g = g

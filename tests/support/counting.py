@@ -22,7 +22,8 @@ def _accumulate(events, i, values):
 def _count_port(events, instruction, i, processor, g):
     if isinstance(instruction, machine.Fill):
         slots = i.runs * i.length
-        events.update(buffer_read_words=slots * g.slot_words, column_write_bytes=slots * g.slot_channels)
+        events["buffer_read_words"] += slots * g.slot_words
+        events["setting_write_bytes" if i.into else "column_write_bytes"] += slots * g.slot_channels
         return
     rows = min(i.rows, processor.rows)
     if isinstance(instruction, machine.Gather):
@@ -30,6 +31,8 @@ def _count_port(events, instruction, i, processor, g):
         events["row_write_bytes"] += rows * i.planes * i.kernel_rows * i.taps * g.slot_channels
         return
     rounds = min(i.planes * i.groups, processor.tiles) * rows * i.inner
+    settings = min(i.planes * i.groups, processor.tiles) * bool(i.per_channel)
+    events["setting_read_bytes"] += settings * g.setting_slots * g.slot_channels
     events.update(requantisations=rounds * g.cols, buffer_write_words=rounds * g.slot_words)
     events["accumulator_reads"] += rounds * g.cols
 

@@ -7,6 +7,7 @@ to an output, and `memory.read(cells)` adds the cells that they were made from. 
 import numpy as np
 
 from gridbeat.npu import machine
+from gridbeat.npu.machine.geometry import BIAS_BYTES, SETTING_BYTES, TABLE_ENTRIES
 
 
 def grid(start, *loops):
@@ -41,9 +42,19 @@ def save(i, g, dram, buffer):
 def fill(i, g, processor, m):
     share = processor.share
     slots = grid(i.source + (share.source_0, share.source_1, share.source_2)[i.share], (i.runs, i.run_stride))
-    sources = grid(grid(slots, (i.length, i.step)) * g.word_bytes, (g.slot_channels, 1)).ravel()
-    memory, first = (m.settings, i.target * g.setting_slots) if i.settings else (m.columns, i.target)
-    m.buffer.read(sources[memory.write(first * g.slot_channels + np.arange(sources.size))])
+    sources = grid(grid(slots, (i.length, i.step)).ravel() * g.word_bytes, (g.slot_channels, 1))
+    slot, channel = np.ogrid[: len(sources), : g.slot_channels]
+    memory, entry = m.addends if i.into == machine.Memory.ADDENDS else m.columns, i.target + slot
+    if i.into in (machine.Memory.SETTINGS, machine.Memory.BIASES):
+        setting, part = np.divmod(slot, g.bias_slots if i.into == machine.Memory.BIASES else g.setting_slots)
+        memory, entry = m.settings, (i.target + setting) * g.setting_slots + part
+    cells = entry * g.slot_channels + channel
+    if i.transpose:
+        cells = i.target * g.slot_channels + channel * g.cols + slot
+    if i.into == machine.Memory.TABLES:
+        memory, sources = m.tables, sources[:, : g.table_step]
+        cells = grid(i.target * TABLE_ENTRIES, (len(sources), g.table_step), (g.table_step, 1))
+    m.buffer.read(sources[memory.write(cells)])
 
 
 def _row_cells(g, rows, first, entries):
@@ -85,9 +96,26 @@ def store(i, g, processor, m):
     needed[written] = m.buffer.write(targets[written])
     if i.per_channel or i.multiplier:
         m.sums.read(np.broadcast_to(entry * g.cols + column, needed.shape)[needed])
-    if i.per_channel:
-        size = g.setting_slots * g.tiles_per_slot
-        m.settings.read(grid(_columns(g, grid(i.setting * size, (tiles, size)))[needed.any(axis=(1, 2))], (9, g.cols)))
+    _read_settings(i, g, m, needed.any(axis=(1, 2)))
+    if i.looks_up and needed.any():
+        m.tables.read(grid(i.table * TABLE_ENTRIES, (TABLE_ENTRIES, 1)))
+
+
+def _read_settings(i, g, m, needed):
+    """`needed` has a flag for each tile and column."""
+    size = g.setting_slots * g.tiles_per_slot
+    first = _columns(g, grid(i.setting * size, (len(needed), size)))[needed]
+    m.settings.read(grid(first, ((0, BIAS_BYTES, SETTING_BYTES)[i.per_channel], g.cols)))
+
+
+def add(i, g, processor, m):
+    tile, r = np.ogrid[: min(i.tiles, processor.tiles), : min(i.rows, processor.rows)]
+    cells = _columns(g, i.accumulator + tile * i.rows + r)
+    needed = m.sums.write(cells)
+    m.sums.read(cells[needed])
+    plane, byte = np.divmod(tile + processor.share.channel // g.cols, g.tiles_per_slot)
+    m.addends.read(_columns(g, (i.addend + plane * i.rows + r) * g.tiles_per_slot + byte)[needed])
+    _read_settings(i, g, m, needed.any(axis=1))
 
 
 def _results(i, g, processor, m, entries, tiles, rows):
@@ -102,12 +130,14 @@ def _results(i, g, processor, m, entries, tiles, rows):
 
 
 def multiply(i, g, processor, m):
-    entries = grid(i.accumulator, (i.tiles, i.rows), (i.rows, 1))
+    entries = grid(i.accumulator, (i.tiles, i.rows * i.spacing), (i.rows, i.spacing))
     needed = _results(i, g, processor, m, entries, *np.ogrid[: i.tiles, : i.rows])
-    operands = _row_cells(g, i.rows, i.row, i.planes * i.taps)[needed.any(axis=(0, 2))]
-    by_plane = operands.reshape(-1, i.planes, i.taps, g.slot_channels)
-    m.rows.read(by_plane[:, :-1])
-    m.rows.read(by_plane[:, -1, :, : i.last_channels])
+    starts = _row_cells(g, i.rows, i.row, 1)[needed.any(axis=(0, 2)), 0]
+    whole_bytes = (i.planes - 1) * i.taps * g.slot_channels
+    m.rows.read(grid(starts, (whole_bytes, 1)))
+    entry, byte = np.divmod(i.first_byte + np.arange(i.last_channels), i.entry_bytes or g.slot_channels)
+    taps = grid(starts + whole_bytes, (i.taps, i.tap_entries * g.slot_channels))
+    m.rows.read(taps[..., None] + entry * g.slot_channels + byte)
     products = ((i.planes - 1) * g.slot_channels + i.last_channels) * i.taps
     first = _columns(g, grid(i.column, (i.tiles, i.tile_stride)))[needed.any(axis=1)]
     m.columns.read(grid(first, (products, i.column_step * g.cols)))
@@ -181,7 +211,7 @@ def softmax(i, g, processor, m):
 
 TRANSFERS = {machine.Load: load, machine.Save: save}
 ON_PROCESSORS = {
-    **{machine.Fill: fill, machine.Gather: gather, machine.Store: store},
+    **{machine.Fill: fill, machine.Gather: gather, machine.Store: store, machine.Add: add},
     **{
         machine.Multiply: multiply,
         machine.Chain: chain,

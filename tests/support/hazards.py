@@ -11,7 +11,7 @@ from support.dataflow import ON_PROCESSORS, TRANSFERS
 from support.expansion import expand
 
 from gridbeat.npu import machine
-from gridbeat.npu.machine.geometry import ACCUMULATOR_BANKS, SETTING_ENTRIES
+from gridbeat.npu.machine.geometry import ACCUMULATOR_BANKS, ADDEND_ENTRIES, SETTING_ENTRIES, TABLE_COUNT, TABLE_ENTRIES
 
 DMA, FILL, COMPUTE, STORE = machine.Engine
 
@@ -44,11 +44,11 @@ class Walk:
 class Memory:
     """For each cell and engine, the next execution that needs the cell, that writes it, and that writes it usefully."""
 
-    def __init__(self, walk, name, size, readers, writers):
+    def __init__(self, walk, name, size, readers, writers, shared=False):
         self.walk, self.name, self.size = walk, name, size
         self.needs = {engine: np.zeros(size, np.int32) for engine in readers}
         self.writes = {engine: np.zeros(size, np.int32) for engine in writers}
-        self.useful_writes = {engine: np.zeros(size, np.int32) for engine in writers if len(writers) > 1}
+        self.useful_writes = {engine: np.zeros(size, np.int32) for engine in writers if shared}
 
     def complain(self, what):
         self.walk.complain(f"{self.name}: {what}", self.walk.now)
@@ -88,7 +88,9 @@ def _local_memories(walk, g, buffer):
         rows=Memory(walk, "row memory", g.rows * g.row_entries * g.slot_channels, [COMPUTE], [FILL]),
         columns=Memory(walk, "column memory", g.column_bytes * g.cols, [COMPUTE], [FILL]),
         settings=Memory(walk, "settings", SETTING_ENTRIES * setting_bytes, [STORE], [FILL]),
-        sums=Memory(walk, "accumulators", g.accumulator_entries * g.cols, [COMPUTE, STORE], [COMPUTE]),
+        tables=Memory(walk, "tables", TABLE_COUNT * TABLE_ENTRIES, [STORE], [FILL]),
+        addends=Memory(walk, "addends", ADDEND_ENTRIES * g.slot_channels, [STORE], [FILL]),
+        sums=Memory(walk, "accumulators", g.accumulator_entries * g.cols, [COMPUTE, STORE], [COMPUTE, STORE]),
         banks={engine: np.zeros(ACCUMULATOR_BANKS, int) for engine in (COMPUTE, STORE)},
     )
 
@@ -100,6 +102,8 @@ def _accumulator_banks(execution, g):
         case machine.Store():
             entries = i.planes * i.groups * i.rows * (1 if i.spread else i.inner)
         case machine.Multiply():
+            entries = (i.tiles * i.rows - 1) * i.spacing + 1
+        case machine.Add():
             entries = i.tiles * i.rows
         case machine.Softmax():
             entries = -(-i.channels // g.cols) * i.rows * (i.exponentiate or i.divide)
@@ -154,7 +158,7 @@ def find_hazards(binary):
     walk = Walk(binary, executions)
     _check_program_memory(walk, executions)
     dram = Memory(walk, "DRAM", binary.dram_bytes, [DMA], [DMA])
-    buffer = Memory(walk, "buffer", g.buffer_words * g.word_bytes, [DMA, FILL], [DMA, STORE])
+    buffer = Memory(walk, "buffer", g.buffer_words * g.word_bytes, [DMA, FILL], [DMA, STORE], shared=True)
     local = [_local_memories(walk, g, buffer) for _ in range(g.processors)]
     _mark_outputs(binary, dram)
     for execution in reversed(executions):

@@ -56,6 +56,7 @@ class Area(Section):
     activation_lane_um2: float = _cost(25000.0, "an activation unit")
     sram_kib_um2: float = _cost(4100.0, "a KiB of memory", "assumption: 0.5 a bit")
     memory_um2: float = _cost(2000.0, "each memory's decoders and sense amplifiers")
+    register_byte_um2: float = _cost(50.0, "a byte of a column's transposing register")
     port_byte_um2: float = _cost(1500.0, "a byte's width of a processor's buffer port")
     dram_byte_um2: float = _cost(50000.0, "a byte's width of the DRAM port")
     control_um2: float = _cost(100000.0, "the control processor and transfer engines")

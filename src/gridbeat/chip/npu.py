@@ -29,12 +29,22 @@ class Memory(Section):
 
 
 MAX_TILES_PER_SLOT = 8
+TABLE_COUNT = 2
+TABLE_ENTRIES = 256
+"""Each column has `TABLE_COUNT` tables, with a byte for each value of an element."""
+ADDEND_ENTRIES = 256
+"""In each column, with a byte for each tile of a slot."""
 
 
 def word_bytes(npu: Npu, memory: Memory) -> int:
     """The width that the ports are built with. One past what an array can take would only leave the buffer emptier."""
     useful = min(npu.rows + npu.cols, MAX_TILES_PER_SLOT * npu.cols)
     return min(memory.port_bytes, 1 << (useful - 1).bit_length())
+
+
+def slot_tiles(npu: Npu, memory: Memory) -> int:
+    """How many tiles of `cols` channels lie side by side in a word: a power of two, and at least 1."""
+    return 1 << max(word_bytes(npu, memory) // npu.cols, 1).bit_length() - 1
 
 
 PRESETS: dict[str, dict[str, object]] = {

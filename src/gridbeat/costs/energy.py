@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 from gridbeat.chip import Chip
 from gridbeat.chip.costs import REFERENCE_KIB
-from gridbeat.chip.npu import word_bytes
+from gridbeat.chip.npu import ADDEND_ENTRIES, TABLE_COUNT, TABLE_ENTRIES, slot_tiles, word_bytes
 from gridbeat.report import Report
 
 Prices = dict[str, tuple[str, float]]
 """For each event, the part of the chip that it is charged to and its picojoules."""
 
 SUM_BYTES = 4
+TABLE_KIB = TABLE_COUNT * TABLE_ENTRIES / 1024
 
 
 def priced(report: Report) -> Report:
@@ -46,12 +47,20 @@ def _size_factor(chip: Chip, kib: float) -> float:
     return (kib / REFERENCE_KIB) ** chip.energy.size_exponent
 
 
+def _addend_kib(chip: Chip) -> float:
+    """In each column."""
+    return ADDEND_ENTRIES * slot_tiles(chip.npu, chip.memory) / 1024
+
+
 def _npu_prices(chip: Chip) -> Prices:
     cost, memory = chip.energy, chip.memory
     row = "row_memories", cost.row_byte_pj * _size_factor(chip, memory.row_kib)
     column = "column_memories", cost.column_byte_pj * _size_factor(chip, memory.column_kib)
     accumulator = "accumulators", SUM_BYTES * cost.accumulator_byte_pj * _size_factor(chip, memory.accumulator_kib)
     buffer = "buffer", word_bytes(chip.npu, memory) * cost.buffer_byte_pj * _size_factor(chip, memory.buffer_kib)
+    # A column's settings take about as much room as its tables.
+    small = "column_memories", cost.column_byte_pj * _size_factor(chip, TABLE_KIB)
+    addend = "column_memories", cost.column_byte_pj * _size_factor(chip, _addend_kib(chip))
     return {
         "macs": ("multiply_adds", cost.mac_pj),
         "link_hops": ("links", cost.link_hop_pj),
@@ -59,6 +68,13 @@ def _npu_prices(chip: Chip) -> Prices:
         "row_write_bytes": row,
         "column_read_bytes": column,
         "column_write_bytes": column,
+        "transposed_bytes": ("column_memories", 2 * cost.link_hop_pj),  # into a register, and out of it
+        "setting_read_bytes": small,
+        "setting_write_bytes": small,
+        "table_read_bytes": small,
+        "table_write_bytes": small,
+        "addend_read_bytes": addend,
+        "addend_write_bytes": addend,
         "accumulator_reads": accumulator,
         "accumulator_writes": accumulator,
         "buffer_read_words": buffer,
@@ -80,13 +96,16 @@ def _npu_area(chip: Chip) -> dict[str, float]:
     rows, columns = npu.processors * npu.rows, npu.processors * npu.cols
     port_bytes = npu.processors * word_bytes(npu, memory)
 
-    def sram(kib: int) -> float:
+    def sram(kib: float) -> float:
         return cost.memory_um2 + kib * cost.sram_kib_um2
 
     return {
         "arrays": rows * npu.cols * (cost.pe_um2 + npu.chains * cost.chain_um2),
         "row_memories": rows * sram(memory.row_kib),
         "column_memories": columns * sram(memory.column_kib),
+        "tables": columns * sram(TABLE_KIB),
+        "addends": npu.processors * sram(npu.cols * _addend_kib(chip)),
+        "transposing_registers": columns * slot_tiles(npu, memory) * npu.cols * cost.register_byte_um2,
         "accumulators": columns * sram(memory.accumulator_kib),
         "buffer": sram(memory.buffer_kib),
         "ports": port_bytes * cost.port_byte_um2 + memory.dram_bytes * cost.dram_byte_um2,

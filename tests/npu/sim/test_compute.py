@@ -34,6 +34,20 @@ def test_multiply_sums_products_less_their_zero_points(g, planes, taps, last, st
     np.testing.assert_array_equal(bench.run().sums[0], expected)
 
 
+@on_each_geometry
+@pytest.mark.parametrize(("planes", "first_byte", "entry_bytes", "last"), [(1, 3, 12, 40), (2, 5, 0, 60), (2, 0, 1, 3)])
+def test_multiply_takes_a_window_from_inside_a_row_and_spaces_its_sums(g, planes, first_byte, entry_bytes, last):
+    window = {"first_byte": first_byte, "entry_bytes": entry_bytes, "last_channels": last, "tap_entries": 5}
+    places = {"row": Operand(2), "accumulator": Operand(7), "spacing": 3, "tile_stride": 50}
+    bench = Bench(g, share(), machine.Multiply(planes=planes, taps=2, tiles=2, rows=g.rows, **window, **places))
+    whole, rest = np.split(bench.rows[0, :, 2:].astype(int), [2 * (planes - 1)], axis=1)
+    taps = [rest[:, 5 * tap :, : entry_bytes or None].reshape(g.rows, -1)[:, first_byte:][:, :last] for tap in (0, 1)]
+    left, expected = np.hstack([whole.reshape(g.rows, -1), *taps]), bench.sums[0].copy()
+    for tile in range(2):
+        expected[7::3][tile * g.rows :][: g.rows] = left @ bench.columns[0, 50 * tile :][: left.shape[1]]
+    np.testing.assert_array_equal(bench.run().sums[0], expected)
+
+
 def test_a_processor_with_no_rows_or_no_tiles_left_is_gated():
     done = machine.Step(updates=(machine.Update(machine.ROWS_DONE, 0, 4), machine.Update(machine.TILES_DONE, 0, 2)))
     shares = share(0, rows=4), share(1, tiles=2), share(2, rows=5, tiles=3)

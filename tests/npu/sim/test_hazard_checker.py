@@ -22,7 +22,10 @@ STORE = machine.Store(target=Operand(1), channel_high=16, multiplier=1, waits=Wa
 SAVE = machine.Save(dram=Operand(OUTPUT), buffer=Operand(1), waits=Waits(store=0), **ALL_LEFT)
 GATHER = machine.Gather(x_limit=1, width=1, height=1, waits=Waits(dma=0))
 MULTIPLY = machine.Multiply(waits=Waits(fill=0))
-SETTINGS = machine.Fill(length=9, settings=True, waits=Waits(dma=0))
+SETTINGS = machine.Fill(length=9, into=machine.Memory.SETTINGS, waits=Waits(dma=0))
+TABLE = machine.Fill(into=machine.Memory.TABLES, length=64, waits=Waits(dma=0))
+ADDENDS = machine.Fill(into=machine.Memory.ADDENDS, waits=Waits(dma=0))
+ADD = machine.Add(waits=Waits(compute=0))
 
 
 def hasty(instruction, **fields):
@@ -46,11 +49,18 @@ def hazards(*body, channels=16):
         ([LOAD, FILL, VECTOR, FILL, STORE, SAVE], "column memory: write after read"),
         ([LOAD, FILL, GATHER, replace(MULTIPLY, waits=Waits(fill=1)), STORE, SAVE], "row memory: read after write"),
         ([LOAD, FILL, GATHER, MULTIPLY, GATHER, STORE, SAVE], "row memory: write after read"),
-        ([LOAD, FILL, VECTOR, SETTINGS, replace(STORE, per_channel=True), SAVE], "settings: read after write"),
         (
-            [LOAD, SETTINGS, FILL, VECTOR, replace(STORE, per_channel=True), SETTINGS, SAVE],
+            [LOAD, FILL, VECTOR, SETTINGS, replace(STORE, per_channel=machine.PerChannel.ALL), SAVE],
+            "settings: read after write",
+        ),
+        (
+            [LOAD, SETTINGS, FILL, VECTOR, replace(STORE, per_channel=machine.PerChannel.ALL), SETTINGS, SAVE],
             "settings: write after read",
         ),
+        ([LOAD, FILL, VECTOR, TABLE, replace(STORE, looks_up=True), SAVE], "tables: read after write"),
+        ([LOAD, FILL, VECTOR, ADDENDS, ADD, STORE, SAVE], "addends: read after write"),
+        ([LOAD, ADDENDS, FILL, VECTOR, ADD, ADDENDS, STORE, SAVE], "addends: write after read"),
+        ([LOAD, ADDENDS, FILL, VECTOR, hasty(ADD), STORE, SAVE], "accumulators: read after write"),
         ([LOAD, FILL, VECTOR, hasty(STORE), SAVE], "accumulators: read after write"),
         ([LOAD, FILL, VECTOR, STORE, VECTOR, SAVE], "accumulators: write after read"),
         ([LOAD, FILL, VECTOR, STORE, hasty(VECTOR, accumulator=Operand(1)), SAVE], "accumulators: a bank is shared"),

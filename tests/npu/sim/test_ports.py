@@ -8,7 +8,8 @@ from support.assembly import DATA_BYTE, GEOMETRIES, Bench, geometry, share
 
 from gridbeat.fixedpoint import Rounding, rescale
 from gridbeat.npu import machine
-from gridbeat.npu.machine import Operand
+from gridbeat.npu.graph.arithmetic import ELEMENT, scale_operands
+from gridbeat.npu.machine import Memory, Operand, PerChannel
 
 on_each_geometry = pytest.mark.parametrize("g", GEOMETRIES.values(), ids=GEOMETRIES)
 
@@ -50,6 +51,40 @@ def test_fill_gives_each_column_its_byte_of_each_tile(g, slots_apart):
     np.testing.assert_array_equal(bench.run().columns[0].ravel(), expected.ravel())
 
 
+def scattered(g, **fields):
+    """A fill of two runs of three slots, and their addresses."""
+    fill = machine.Fill(source=Operand(100), runs=2, run_stride=-30, length=3, step=2 * g.slot_words, **fields)
+    return fill, [100 - 30 * run + 2 * slot * g.slot_words for run in range(2) for slot in range(3)]
+
+
+@on_each_geometry
+def test_a_transposing_fill_gives_each_column_a_whole_slot(g):
+    fill, slots = scattered(g, transpose=True, target=Operand(3))
+    bench = Bench(g, share(), fill)
+    expected = bench.columns[0].copy()
+    expected[3 * g.tiles_per_slot :][: g.slot_channels, :6] = np.transpose([bench.slot(slot) for slot in slots])
+    np.testing.assert_array_equal(bench.run().columns[0], expected)
+
+
+@on_each_geometry
+def test_a_fill_of_biases_leaves_the_rest_of_each_setting(g):
+    slots, size = 3 * g.bias_slots, g.bias_slots * g.tiles_per_slot
+    bench = Bench(g, share(), machine.Fill(into=Memory.BIASES, length=slots, step=g.slot_words, target=Operand(5)))
+    expected = bench.settings[0].copy()
+    expected[5:8, :size] = np.reshape([bench.slot(slot * g.slot_words) for slot in range(slots)], (3, size, g.cols))
+    np.testing.assert_array_equal(bench.run().settings[0], expected)
+
+
+@on_each_geometry
+def test_fills_reach_the_tables_and_the_addends(g):
+    table, slots = scattered(g, into=Memory.TABLES, target=Operand(1))
+    bench = Bench(g, share(), table, scattered(g, into=Memory.ADDENDS, target=Operand(250))[0])
+    tables, addends, filled = bench.tables[0].copy(), bench.addends[0].copy(), np.array([*map(bench.slot, slots)])
+    tables[1, : 6 * g.table_step] = filled[:, : g.table_step].ravel()
+    addends[250:] = filled.reshape(6, -1, g.cols)
+    np.testing.assert_equal((bench.run().tables[0], bench.addends[0]), (tables, addends))
+
+
 @on_each_geometry
 def test_gather_puts_a_padded_window_in_each_row_that_is_left(g):
     # A 9 x 7 image with one pixel of padding; 2 x 3 windows, 2 apart, with taps 2 apart; 3 outputs a line.
@@ -70,6 +105,17 @@ def test_gather_puts_a_padded_window_in_each_row_that_is_left(g):
     np.testing.assert_array_equal(bench.run().rows[0], expected)
 
 
+def requantised(i, bench, tile, entry):
+    bias, multiplier, shift = i.bias, i.multiplier, i.shift
+    setting = bench.settings[0, i.setting.offset + tile].T
+    if i.per_channel:
+        bias = setting[:, :4].copy().view("<i4")[:, 0]
+    if i.per_channel == PerChannel.ALL:
+        multiplier, shift = setting[:, 4:8].copy().view("<i4")[:, 0], setting[:, 8]
+    values = rescale(bench.sums[0, entry] + np.int32(bias), multiplier, shift, Rounding(i.rounding))
+    return np.clip(values + i.zero_point, i.low, i.high)
+
+
 def stored(i, g, bench, assign):
     buffer = bench.buffer.ravel().copy()
     for p, group, r, index in itertools.product(range(i.planes), range(i.groups), range(i.rows), range(i.inner)):
@@ -77,13 +123,11 @@ def stored(i, g, bench, assign):
         if tile >= assign.tiles or r >= assign.rows:
             continue
         entry = i.accumulator.offset + (tile * i.rows + r if i.spread else (tile * i.rows + r) * i.inner + index)
-        bias, multiplier, shift = i.bias, i.multiplier, i.shift
-        if i.per_channel:
-            setting = bench.settings[0, i.setting.offset + tile].T
-            (bias, multiplier), shift = setting[:, :8].copy().view("<i4").T, setting[:, 8]
-        values = rescale(bench.sums[0, entry] + np.int32(bias), multiplier, shift, Rounding(i.rounding))
+        values = requantised(i, bench, tile, entry)
+        if i.looks_up:
+            values = ELEMENT.look_up(bench.tables[0, i.table], values)
         slot = i.target.offset + assign.target + p * i.plane_stride + r * i.row_stride + index * i.inner_stride
-        for j, value in enumerate(np.clip(values + i.zero_point, i.low, i.high)):
+        for j, value in enumerate(values):
             c = j + group * g.cols + assign.channel + i.channel_shift - i.spread * index * i.channel_high
             if i.channel_low <= c < i.channel_high:
                 buffer[slot * g.word_bytes + c + i.transpose * r] = value
@@ -91,8 +135,8 @@ def stored(i, g, bench, assign):
 
 
 @on_each_geometry
-@pytest.mark.parametrize("form", ["whole", "shifted", "spread", "transposed"])
-@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("form", ["whole", "shifted", "spread", "transposed", "looked up"])
+@pytest.mark.parametrize("per_channel", PerChannel)
 def test_store_writes_only_the_chosen_bytes(g, form, per_channel):
     fields = {"planes": 2, "plane_stride": 300, "rows": 4, "row_stride": -20, "inner": 3, "inner_stride": 6}
     fields |= {"accumulator": Operand(5), "target": Operand(90), "per_channel": per_channel, "setting": Operand(2)}
@@ -100,6 +144,7 @@ def test_store_writes_only_the_chosen_bytes(g, form, per_channel):
     fields |= {
         "whole": {"groups": g.tiles_per_slot, "channel_shift": -1, "channel_high": g.slot_channels},
         "shifted": {"groups": g.tiles_per_slot, "channel_shift": -4, "channel_low": 1, "channel_high": g.cols + 1 >> 1},
+        "looked up": {"looks_up": True, "table": 1, "channel_shift": -1, "channel_high": g.cols},
         "spread": {"spread": True, "channel_shift": -1, "channel_high": 2},
         "transposed": {"transpose": True, "row_stride": 0, "channel_shift": -3, "channel_high": 1},
     }[form]
@@ -111,12 +156,30 @@ def test_store_writes_only_the_chosen_bytes(g, form, per_channel):
     np.testing.assert_array_equal(bench.run().buffer.ravel(), expected)
 
 
+@on_each_geometry
+@pytest.mark.parametrize("per_channel", PerChannel)
+def test_add_replaces_each_sum_that_is_left_with_its_two_terms(g, per_channel):
+    fields = {"accumulator": Operand(5), "addend": Operand(9), "per_channel": per_channel, "setting": Operand(2)}
+    fields |= {"bias": -300, "multiplier": 1 << 30, "shift": 54, "zero_point": 9, "low": -100, "high": 110}
+    own = {"own_zero": -128, "own_multiplier": 1 << 30, "own_shift": 31}
+    other = {"other_zero": 77, "other_multiplier": -1234567891, "other_shift": 35}
+    add, first_tile = machine.Add(tiles=7, rows=4, **fields, **own, **other), g.tiles_per_slot - 1
+    bench = Bench(g, share(rows=3, tiles=6, channel=first_tile * g.cols), add)
+    bench.settings[0, :, 8] = 55
+    expected = bench.sums[0].copy()
+    for tile, r in itertools.product(range(6), range(3)):
+        plane, byte = divmod(first_tile + tile, g.tiles_per_slot)
+        a, b = requantised(add, bench, tile, 5 + 4 * tile + r), bench.addends[0, 9 + 4 * plane + r, byte].astype(int)
+        expected[5 + 4 * tile + r] = scale_operands(a + 128, 1 << 30, 31) + scale_operands(b - 77, -1234567891, 35)
+    np.testing.assert_array_equal(bench.run().sums[0], expected)
+
+
 @pytest.mark.parametrize("rounding", Rounding)
 def test_requantisers_round_as_the_definition_does_at_every_shift(rounding):
     g, random = geometry(), np.random.default_rng(3)
-    settings = machine.Fill(length=64 * g.setting_slots, step=1, settings=True)
+    settings = machine.Fill(length=64 * g.setting_slots, step=1, into=machine.Memory.SETTINGS)
     shape = {"planes": 63, "plane_stride": 8, "rows": 8, "row_stride": 1, "channel_high": 16}
-    store = machine.Store(target=Operand(1000), per_channel=True, rounding=rounding, **shape)
+    store = machine.Store(target=Operand(1000), per_channel=machine.PerChannel.ALL, rounding=rounding, **shape)
     bench = Bench(g, share(), settings, store)
     # Powers of two give exact halves, and the sums are sized so that most results are inside 8 bits.
     shift = np.arange(63)[:, None] + np.zeros(16, int)

@@ -88,10 +88,16 @@ class FillPort(wiring.Component):
     def _deliver(self, m: Module, ready: Any, filling: Any) -> None:
         g, fill, layout = self._geometry, view(machine.Fill, self.current), self.delivery.shape()
         setting = Loops(m, "setting", [g.setting_slots], clear=ready, step=filling)
-        entry_ends, target = filling & (setting.last | ~fill.settings), view(machine.Fill, self.head).target
+        entry_ends, target = (
+            filling & (setting.last | ~(fill.into == machine.Memory.SETTINGS)),
+            view(machine.Fill, self.head).target,
+        )
         entry = tally(m, "entry", len(self.delivery.entry), clear=ready, first=target, step=entry_ends)
-        parts = Cat(filling & fill.settings & (setting.numbers[0] == part + 1) for part in range(g.setting_slots))
-        delivery = pack(layout, columns=filling & ~fill.settings, parts=parts, entry=entry)
+        parts = Cat(
+            filling & (fill.into == machine.Memory.SETTINGS) & (setting.numbers[0] == part + 1)
+            for part in range(g.setting_slots)
+        )
+        delivery = pack(layout, columns=filling & ~(fill.into == machine.Memory.SETTINGS), parts=parts, entry=entry)
         drive(m, self, delivery=delayed(m, delivery, BUFFER_READ, "delivery"))
 
     def _launch_rows(self, m: Module, ready: Any, passing: Any, loops: Loops, x0: Any, y0: Any, jump: Any) -> None:

@@ -75,7 +75,7 @@ class StorePort(wiring.Component):
     def _settings(self, m: Module, reading: Any, number: Any) -> list[Any]:
         """Each column's setting, a cycle after `reading`. Memory n keeps the nth slot of every setting as it came."""
         g, store = self._geometry, view(machine.Store, self.current)
-        per_channel = history(m, store.per_channel, SUM_STAGE, "per_channel")
+        per_channel = history(m, store.per_channel.any(), SUM_STAGE, "per_channel")
         slots = []
         for part, filling in enumerate(self.delivery.parts):
             reader, writer = ram(m, f"settings{part}", len(self.slot), SETTING_ENTRIES)

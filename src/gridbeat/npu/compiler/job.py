@@ -92,7 +92,7 @@ def requantise_fields(requantise: Requantise, per_channel: bool) -> dict[str, An
     r = requantise
     fields = {"zero_point": int(r.zero_point), "low": int(r.low), "high": int(r.high), "rounding": int(r.rounding)}
     if per_channel:
-        return {**fields, "per_channel": True}
+        return {**fields, "per_channel": machine.PerChannel.ALL}
     return {**fields, "bias": int(r.bias), "multiplier": int(r.multiplier), "shift": int(r.shift)}
 
 

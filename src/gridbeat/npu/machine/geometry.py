@@ -4,7 +4,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from gridbeat.chip import Chip
-from gridbeat.chip.npu import word_bytes
+from gridbeat.chip.npu import ADDEND_ENTRIES as ADDEND_ENTRIES
+from gridbeat.chip.npu import TABLE_COUNT as TABLE_COUNT
+from gridbeat.chip.npu import TABLE_ENTRIES as TABLE_ENTRIES
+from gridbeat.chip.npu import slot_tiles, word_bytes
+from gridbeat.npu.graph.arithmetic import MULTIPLIER, SUM
 
 REGISTERS = 32
 LOOP_DEPTH = 8
@@ -12,8 +16,10 @@ ACCUMULATOR_BANKS = 4
 """Equal ranges of addresses, each with one read port. A store never reads a bank that a compute instruction uses."""
 SETTING_ENTRIES = 64
 """Requantiser settings that each column holds, one for each tile."""
-SETTING_BYTES = 9
+BIAS_BYTES = SUM.bytes
+SETTING_BYTES = BIAS_BYTES + MULTIPLIER.bytes + 1
 """One setting: bias and multiplier as little-endian int32, then the shift."""
+MAX_TABLE_STEP = 4
 
 
 def ceil_div(value: int, divisor: int) -> int:
@@ -65,6 +71,16 @@ class Geometry:
         return ceil_div(SETTING_BYTES, self.tiles_per_slot)
 
     @property
+    def bias_slots(self) -> int:
+        """The first of those slots, which carry the biases."""
+        return ceil_div(BIAS_BYTES, self.tiles_per_slot)
+
+    @property
+    def table_step(self) -> int:
+        """Entries of a table that one slot carries."""
+        return min(MAX_TABLE_STEP, 1 << self.slot_channels.bit_length() - 1)
+
+    @property
     def activation_steps(self) -> int:
         """Cycles in which a processor's activation units take one value from every column."""
         return ceil_div(self.cols, self.activation_lanes)
@@ -78,7 +94,7 @@ class Geometry:
 def geometry_of(chip: Chip) -> Geometry:
     npu, memory = chip.npu, chip.memory
     word = word_bytes(npu, memory)
-    tiles_per_slot = 1 << max(word // npu.cols, 1).bit_length() - 1
+    tiles_per_slot = slot_tiles(npu, memory)
     dma_ports = max(memory.dram_bytes // word, 1)
     banks = 1 << (npu.processors + dma_ports - 1).bit_length()
     return Geometry(

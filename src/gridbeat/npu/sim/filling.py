@@ -1,34 +1,41 @@
 """A processor's read port: fill and gather. A slot from outside the buffer comes from its end instead."""
 
 from gridbeat.npu.graph import Array
+from gridbeat.npu.machine import Memory
+from gridbeat.npu.machine.geometry import SETTING_ENTRIES, TABLE_ENTRIES
 from gridbeat.npu.sim.decoding import Fields
 from gridbeat.npu.sim.kernel import Fault, fits, inlined, kernel
 from gridbeat.npu.sim.lanes import LANES, copy_bytes, load, set_bytes, store
-from gridbeat.npu.sim.state import Share, Sizes
+from gridbeat.npu.sim.state import Share, Sizes, State
 
 Pixel = tuple[int, int, int]
 """An address, x and y."""
 
 
 @inlined
+def _first_byte(address: int, g: Sizes) -> int:
+    return min(address & 0xFFFFFFFF, g.buffer_words - g.slot_words) * g.word_bytes
+
+
+@inlined
 def _copy_slot(memory: Array, to: int, buffer: Array, address: int, g: Sizes) -> None:
-    at = min(address & 0xFFFFFFFF, g.buffer_words - g.slot_words) * g.word_bytes
+    at = _first_byte(address, g)
     if g.slot_channels == LANES:
         store(memory, to, load(buffer, at))
     else:
         copy_bytes(memory, to, buffer, at, g.slot_channels)
 
 
+@inlined
+def _slot_address(i: Fields, source: int, number: int) -> int:
+    return source + number // i.length * i.run_stride + number % i.length * i.step
+
+
 @kernel
-def fill(i: Fields, g: Sizes, share: Share, buffer: Array, memory: Array) -> None:
-    """`memory` is the column memories, or the settings."""
-    if i.share > 2:
-        raise Fault("names a source that shares do not have")
-    source = i.source + (share.source_0 if i.share == 0 else share.source_1 if i.share == 1 else share.source_2)
-    to = i.target * (g.setting_slots if i.settings else 1) * g.slot_channels
-    run_bytes = i.length * g.slot_channels
+def _fill_entries(i: Fields, g: Sizes, source: int, buffer: Array, memory: Array, first: int) -> None:
+    to, run_bytes = first * g.slot_channels, i.length * g.slot_channels
     if not fits(to, i.runs * run_bytes, len(memory)):
-        raise Fault("writes outside the column memories or settings")
+        raise Fault("writes outside the column memories, settings or addends")
     adjacent = i.step * g.word_bytes == g.slot_channels
     for run in range(i.runs):
         address = source + run * i.run_stride
@@ -38,6 +45,60 @@ def fill(i: Fields, g: Sizes, share: Share, buffer: Array, memory: Array) -> Non
             for slot in range(i.length):
                 _copy_slot(memory, to + slot * g.slot_channels, buffer, address + slot * i.step, g)
         to += run_bytes
+
+
+@kernel
+def _fill_biases(i: Fields, g: Sizes, source: int, buffer: Array, settings: Array) -> None:
+    if not fits(i.target * g.bias_slots, i.runs * i.length, SETTING_ENTRIES * g.bias_slots):
+        raise Fault("writes outside the settings")
+    to, part = i.target * g.setting_slots, 0
+    for run in range(i.runs):
+        for slot in range(i.length):
+            _copy_slot(settings, (to + part) * g.slot_channels, buffer, source + run * i.run_stride + slot * i.step, g)
+            to, part = (to + g.setting_slots, 0) if part + 1 == g.bias_slots else (to, part + 1)
+
+
+@kernel
+def _fill_tables(i: Fields, g: Sizes, source: int, buffer: Array, tables: Array) -> None:
+    to = i.target * TABLE_ENTRIES
+    if not fits(to, i.runs * i.length * g.table_step, len(tables)):
+        raise Fault("writes outside the tables")
+    for slot in range(i.runs * i.length):
+        at = _first_byte(_slot_address(i, source, slot), g)
+        copy_bytes(tables, to + slot * g.table_step, buffer, at, g.table_step)
+
+
+@kernel
+def _fill_transposed(i: Fields, g: Sizes, source: int, buffer: Array, columns: Array) -> None:
+    if (i.into != Memory.COLUMNS) | (i.runs * i.length > g.cols):
+        raise Fault("transposes more slots than there are columns, or into another memory")
+    if not fits(i.target * g.tiles_per_slot, g.slot_channels, g.column_bytes):
+        raise Fault("writes outside the column memories")
+    for column in range(i.runs * i.length):
+        at, to = _first_byte(_slot_address(i, source, column), g), i.target * g.slot_channels + column
+        for channel in range(g.slot_channels):
+            columns[to + channel * g.cols] = buffer[at + channel]
+
+
+@inlined
+def fill(i: Fields, g: Sizes, share: Share, state: State, processor: int) -> None:
+    if i.share > 2:
+        raise Fault("names a source that shares do not have")
+    source = i.source + (share.source_0 if i.share == 0 else share.source_1 if i.share == 1 else share.source_2)
+    if i.transpose:
+        _fill_transposed(i, g, source, state.buffer, state.columns[processor])
+    elif i.into == Memory.COLUMNS:
+        _fill_entries(i, g, source, state.buffer, state.columns[processor], i.target)
+    elif i.into == Memory.SETTINGS:
+        _fill_entries(i, g, source, state.buffer, state.settings[processor], i.target * g.setting_slots)
+    elif i.into == Memory.BIASES:
+        _fill_biases(i, g, source, state.buffer, state.settings[processor])
+    elif i.into == Memory.TABLES:
+        _fill_tables(i, g, source, state.buffer, state.tables[processor])
+    elif i.into == Memory.ADDENDS:
+        _fill_entries(i, g, source, state.buffer, state.addends[processor], i.target)
+    else:
+        raise Fault("has no such memory")
 
 
 @inlined

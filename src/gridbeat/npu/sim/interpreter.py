@@ -14,7 +14,7 @@ from gridbeat.npu.sim.dense import multiply
 from gridbeat.npu.sim.filling import fill, gather
 from gridbeat.npu.sim.kernel import Fault, inlined, njit, wrapped
 from gridbeat.npu.sim.state import Sizes, State
-from gridbeat.npu.sim.storing import store_sums
+from gridbeat.npu.sim.storing import add, store_sums
 from gridbeat.npu.sim.tables import Tables
 from gridbeat.npu.sim.vector_unit import pool, softmax, vector
 
@@ -31,6 +31,7 @@ SAVE, as_save = machine.Save.opcode, decoder(machine.Save)
 FILL, as_fill = machine.Fill.opcode, decoder(machine.Fill)
 GATHER, as_gather = machine.Gather.opcode, decoder(machine.Gather)
 STORE, as_store = machine.Store.opcode, decoder(machine.Store)
+ADD, as_add = machine.Add.opcode, decoder(machine.Add)
 MULTIPLY, as_multiply = machine.Multiply.opcode, decoder(machine.Multiply)
 CHAIN, as_chain = machine.Chain.opcode, decoder(machine.Chain)
 POOL, as_pool = machine.Pool.opcode, decoder(machine.Pool)
@@ -141,13 +142,15 @@ def _compiled(digest: str) -> Any:
                     rows, columns = state.rows[processor], state.columns[processor]
                     sums, settings = state.accumulators[processor], state.settings[processor]
                     if opcode == FILL:
-                        filling = as_fill(code, registers)
-                        fill(filling, g, share, buffer, settings if filling.settings else columns)
+                        fill(as_fill(code, registers), g, share, state, processor)
                     elif opcode == GATHER:
                         gather(as_gather(code, registers), g, share, rows_left, buffer, rows)
                     elif opcode == STORE:
-                        storing = as_store(code, registers)
-                        store_sums(storing, g, share, rows_left, tiles_left, sums, settings, buffer, journal)
+                        storing, look_ups = as_store(code, registers), state.tables[processor]
+                        store_sums(storing, g, share, rows_left, tiles_left, sums, settings, look_ups, buffer, journal)
+                    elif opcode == ADD:
+                        adding, addends = as_add(code, registers), state.addends[processor]
+                        add(adding, g, share, rows_left, tiles_left, sums, settings, addends)
                     elif opcode == MULTIPLY:
                         dense = as_multiply(code, registers)
                         multiply(dense, g, rows_left, tiles_left, rows, columns, sums, state.operands)

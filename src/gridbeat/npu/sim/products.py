@@ -13,8 +13,10 @@ from gridbeat.npu.sim.lanes import LANES, Lanes, broadcast, pointer, shuffle, ve
 _FEATURES = os.environ.get("NUMBA_CPU_FEATURES") or get_host_cpu_features()
 BLOCK_ROWS = 16 if "+avx512bw" in _FEATURES else 4
 """Rows whose sums stay in the host's registers, which on most hosts are a half or a quarter as wide as the lanes."""
-OPERAND_STRIDE = (1 << 16) + 2 * LANES
-"""Between the rows of a block's operands: the largest row memory, and enough more to spread them over cache sets."""
+MAX_PRODUCTS = 1 << 16
+"""The bytes of the largest row memory."""
+OPERAND_STRIDE = MAX_PRODUCTS + 2 * LANES
+"""Between the rows of a block's operands, with enough to spare to spread them over cache sets."""
 
 _BLOCK = types.UniTuple(Lanes(32), BLOCK_ROWS)
 

@@ -7,7 +7,16 @@ import numpy as np
 
 from gridbeat.npu import machine
 from gridbeat.npu.graph import Array
-from gridbeat.npu.machine.geometry import LOOP_DEPTH, REGISTERS, SETTING_ENTRIES, Geometry, round_up
+from gridbeat.npu.machine.geometry import (
+    ADDEND_ENTRIES,
+    LOOP_DEPTH,
+    REGISTERS,
+    SETTING_ENTRIES,
+    TABLE_COUNT,
+    TABLE_ENTRIES,
+    Geometry,
+    round_up,
+)
 from gridbeat.npu.sim.lanes import LANES
 from gridbeat.npu.sim.products import BLOCK_ROWS, OPERAND_STRIDE
 
@@ -33,6 +42,8 @@ class Sizes(NamedTuple):
     row_entries: int
     column_bytes: int
     setting_slots: int
+    bias_slots: int
+    table_step: int
     accumulator_entries: int
     program_entries: int
     row_stride: int
@@ -55,8 +66,11 @@ class State(NamedTuple):
     rows: Array
     """Row r starts at r * `row_stride`."""
     columns: Array
-    """Byte b of column j is at b * `cols` + j, and likewise in `settings`."""
+    """Byte b of column j is at b * `cols` + j, and likewise in `settings` and `addends`."""
     settings: Array
+    addends: Array
+    tables: Array
+    """One copy stands for those of all columns, which are always filled alike."""
     accumulators: Array
     """Entry e of column j is at e * `padded_cols` + j."""
     program: Array
@@ -74,7 +88,7 @@ class State(NamedTuple):
 
     def scramble(self, seed: int) -> None:
         random = np.random.default_rng(seed)
-        for memory in self.buffer, self.rows, self.columns, self.settings, self.accumulators:
+        for memory in self.buffer, self.rows, self.columns, self.settings, self.accumulators, self.addends, self.tables:
             memory[...] = np.frombuffer(random.bytes(memory.nbytes), memory.dtype).reshape(memory.shape)
 
     def restart(self) -> None:
@@ -105,6 +119,8 @@ def new_state(g: Sizes, image: Array) -> State:
         rows=_memory(g.rows * g.row_stride, np.int8, g.processors),
         columns=_memory(g.column_bytes * g.cols, np.int8, g.processors),
         settings=_memory(SETTING_ENTRIES * setting_bytes * g.cols, np.int8, g.processors),
+        addends=_memory(ADDEND_ENTRIES * g.slot_channels, np.int8, g.processors),
+        tables=_memory(TABLE_COUNT * TABLE_ENTRIES, np.int8, g.processors),
         accumulators=_memory(g.accumulator_entries * g.padded_cols, np.int32, g.processors),
         program=np.zeros((g.program_entries, machine.INSTRUCTION_BYTES), np.int8),
         fetched=np.zeros(g.program_entries, np.int64),

@@ -1,13 +1,31 @@
-"""A processor's requantisers and write port."""
+"""A processor's requantisers and write port: store and add."""
 
+from gridbeat.fixedpoint import Rounding
 from gridbeat.npu.graph import Array
-from gridbeat.npu.machine.geometry import SETTING_ENTRIES
+from gridbeat.npu.graph.arithmetic import ELEMENT, SHIFT_BITS, TERM_SHIFT
+from gridbeat.npu.machine import PerChannel
+from gridbeat.npu.machine.geometry import ADDEND_ENTRIES, BIAS_BYTES, SETTING_BYTES, SETTING_ENTRIES, TABLE_ENTRIES
 from gridbeat.npu.sim.decoding import Fields
 from gridbeat.npu.sim.journal import note
 from gridbeat.npu.sim.kernel import Fault, fits, inlined, kernel, wrapped
-from gridbeat.npu.sim.lanes import LANES, Values, as8, as32, as64, lane_numbers, load, maximum, minimum, store, where
-from gridbeat.npu.sim.rescaling import Factor, factor_of, rescale
+from gridbeat.npu.sim.lanes import (
+    LANES,
+    Values,
+    as8,
+    as32,
+    as64,
+    lane_numbers,
+    load,
+    look_up,
+    maximum,
+    minimum,
+    store,
+    where,
+)
+from gridbeat.npu.sim.rescaling import TWICE, Factor, factor_of, rescale
 from gridbeat.npu.sim.state import Share, Sizes
+
+LOWEST_ELEMENT, SHIFT_MASK = ELEMENT.lowest, (1 << SHIFT_BITS) - 1
 
 
 @inlined
@@ -21,11 +39,49 @@ def _int32_at(settings: Array, at: int, cols: int) -> Values:
 @inlined
 def _setting(i: Fields, g: Sizes, settings: Array, tile: int, column: int) -> tuple[Values, Factor]:
     bias, multiplier, shift = as32(i.bias), as32(i.multiplier), as64(i.shift)
+    at = (i.setting + tile) * g.setting_slots * g.slot_channels + column
     if i.per_channel:
-        at = (i.setting + tile) * g.setting_slots * g.slot_channels + column
-        bias, multiplier = _int32_at(settings, at, g.cols), _int32_at(settings, at + 4 * g.cols, g.cols)
-        shift = as64(load(settings, at + 8 * g.cols)) & 63
+        bias = _int32_at(settings, at, g.cols)
+    if i.per_channel == PerChannel.ALL:
+        multiplier = _int32_at(settings, at + BIAS_BYTES * g.cols, g.cols)
+        shift = as64(load(settings, at + (SETTING_BYTES - 1) * g.cols)) & SHIFT_MASK
     return bias, factor_of(multiplier, shift, i.rounding)
+
+
+@inlined
+def _check_requantising(i: Fields, g: Sizes, tiles: int, entries: int) -> None:
+    if not fits(i.accumulator, entries, g.accumulator_entries):
+        raise Fault("reads outside the accumulators")
+    if (i.per_channel != 0) & (not fits(i.setting, tiles, SETTING_ENTRIES)):
+        raise Fault("reads outside the settings")
+    if (i.rounding > Rounding.AWAY) | (i.per_channel > PerChannel.ALL):
+        raise Fault("has no such rounding, or no such choice of settings")
+
+
+@kernel
+def add(
+    i: Fields, g: Sizes, share: Share, rows_left: int, tiles_left: int, sums: Array, settings: Array, addends: Array
+) -> None:
+    tiles, rows, first_tile = min(i.tiles, tiles_left), min(i.rows, rows_left), share.channel // g.cols
+    _check_requantising(i, g, tiles, (tiles - 1) * i.rows + rows)
+    if first_tile >= g.tiles_per_slot:
+        raise Fault("has a share whose channel is outside a slot")
+    if not fits(i.addend, (first_tile + tiles - 1) // g.tiles_per_slot * i.rows + rows, ADDEND_ENTRIES):
+        raise Fault("reads outside the addends")
+    lowest, highest = as64(i.low - i.zero_point), as64(i.high - i.zero_point)
+    own = factor_of(as32(i.own_multiplier), as64(i.own_shift), TWICE)
+    other = factor_of(as32(i.other_multiplier), as64(i.other_shift), TWICE)
+    for tile in range(tiles):
+        plane, byte = divmod(first_tile + tile, g.tiles_per_slot)
+        for column in range(0, g.cols, LANES):
+            bias, factor = _setting(i, g, settings, tile, column)
+            at = (i.accumulator + tile * i.rows) * g.padded_cols + column
+            addend = (i.addend + plane * i.rows) * g.slot_channels + byte * g.cols + column
+            for _ in range(rows):
+                clamped = as32(minimum(maximum(rescale(load(sums, at) + bias, factor), lowest), highest))
+                a, b = clamped + (i.zero_point - i.own_zero), as32(load(addends, addend)) - i.other_zero
+                store(sums, at, rescale(a << TERM_SHIFT, own) + rescale(b << TERM_SHIFT, other))
+                at, addend = at + g.padded_cols, addend + g.slot_channels
 
 
 @kernel
@@ -37,17 +93,13 @@ def store_sums(
     tiles_left: int,
     sums: Array,
     settings: Array,
+    tables: Array,
     buffer: Array,
     journal: Array,
 ) -> None:
     tiles, rows = min(i.planes * i.groups, tiles_left), min(i.rows, rows_left)
     row_entries = 1 if i.spread else i.inner
-    if not fits(i.accumulator, ((tiles - 1) * i.rows + rows) * row_entries, g.accumulator_entries):
-        raise Fault("reads outside the accumulators")
-    if (i.per_channel != 0) & (not fits(i.setting, tiles, SETTING_ENTRIES)):
-        raise Fault("reads outside the settings")
-    if i.rounding > 2:
-        raise Fault("has no such rounding")
+    _check_requantising(i, g, tiles, ((tiles - 1) * i.rows + rows) * row_entries)
     lowest, highest = as64(i.low - i.zero_point), as64(i.high - i.zero_point)
     row_bytes = i.row_stride * g.word_bytes + i.transpose
     journalled = len(journal) > 1
@@ -74,6 +126,8 @@ def store_sums(
                 for row in range(rows):
                     scaled = rescale(load(sums, at + row * row_entries * g.padded_cols) + bias, factor)
                     values = as8(minimum(maximum(scaled, lowest), highest)) + i.zero_point
+                    if i.looks_up:
+                        values = look_up(tables, as32(values) + (i.table * TABLE_ENTRIES - LOWEST_ELEMENT))
                     if last - first < LANES:
                         values = where(written, values, load(buffer, to + row * row_bytes))
                     store(buffer, to + row * row_bytes, values)

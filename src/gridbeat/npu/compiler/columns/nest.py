@@ -154,7 +154,7 @@ class ColumnNest:
                 length=self.setting_slots,
                 step=words,
                 target=self.code.operand(self.setting_ring.start),
-                settings=True,
+                into=machine.Memory.SETTINGS,
                 waits=machine.Waits(dma=self.settings.dma_lag, store=self.setting_ring.lag(readers)),
             )
         )

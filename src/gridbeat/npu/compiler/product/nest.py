@@ -201,7 +201,7 @@ class ProductNest:
                 length=slots,
                 step=g.slot_words,
                 target=self.code.operand(self.setting_ring.start),
-                settings=True,
+                into=machine.Memory.SETTINGS,
                 waits=machine.Waits(dma=self.settings.dma_lag, store=self.setting_ring.lag(readers)),
             )
         )

@@ -6,6 +6,7 @@ The accumulators of tiles and rows past those that the share has left end up uns
 """
 
 from gridbeat.npu.machine.base import Instruction
+from gridbeat.npu.machine.instructions.add import Add
 from gridbeat.npu.machine.instructions.assign import Assign
 from gridbeat.npu.machine.instructions.chain import Chain
 from gridbeat.npu.machine.instructions.fetch import Fetch
@@ -25,7 +26,7 @@ from gridbeat.npu.machine.instructions.wait import Wait
 KINDS: tuple[type[Instruction], ...] = (
     *(Wait, Assign, Step, Repeat),
     *(Fetch, Load, Save),
-    *(Fill, Gather, Store),
+    *(Fill, Gather, Store, Add),
     *(Multiply, Chain, Pool, Vector, Softmax),
 )
 """A kind's place here is its opcode."""

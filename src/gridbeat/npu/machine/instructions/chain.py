@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gridbeat.npu.graph.arithmetic import ELEMENT
 from gridbeat.npu.machine.activity import Activity, Events, sum_events
 from gridbeat.npu.machine.base import (
     Instruction,
@@ -33,7 +34,7 @@ class Chain(Windowed):
 
     pitch: int = unsigned(17)
     weights: Operand = operand(18)
-    weight_zero: int = signed(8)
+    weight_zero: int = signed(ELEMENT.bits)
     length: int = positive(10)
     strips: int = positive(15)
     strip_rows: int = positive(16)

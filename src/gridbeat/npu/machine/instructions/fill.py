@@ -1,5 +1,6 @@
 """From the buffer to the columns' memories."""
 
+import enum
 from dataclasses import dataclass
 
 from gridbeat.npu.machine.activity import Activity, Events
@@ -20,13 +21,38 @@ FILL = BUFFER_READ
 """From the last step to the last write."""
 
 
+class Memory(enum.IntEnum):
+    """What a fill writes."""
+
+    COLUMNS = 0
+    SETTINGS = 1
+    """Every `setting_slots` slots make one of the requantisers' settings, from setting `target` on."""
+    BIASES = 2
+    """The same with only the first `bias_slots` slots of each setting."""
+    TABLES = 3
+    """All columns take a slot's first `table_step` bytes as their next entries, from the start of table `target` on."""
+    ADDENDS = 4
+    """Those of `Add`, which have entries like a column's memory."""
+
+
+_WRITES: dict[int, str] = {
+    Memory.COLUMNS: "column_write_bytes",
+    Memory.SETTINGS: "setting_write_bytes",
+    Memory.BIASES: "setting_write_bytes",
+    Memory.TABLES: "table_write_bytes",
+    Memory.ADDENDS: "addend_write_bytes",
+}
+
+
 @dataclass(slots=True, kw_only=True, eq=False)
 class Fill(PortInstruction):
-    """Copies `runs` of `length` slots into the column memories, from entry `target` on.
+    """Copies `runs` of `length` slots `into` a memory of the columns, from entry `target` on.
 
     Slot i of run r is at `source` + the share's source number `share` + r * `run_stride` + i * `step`.
-    Column j takes byte t * cols + j of a slot as byte t of its entry. With `settings`, the bytes go to the
-    requantisers' settings instead: every `setting_slots` slots make one, from setting `target` on.
+    Column j takes byte t * cols + j of a slot as byte t of its entry.
+
+    With `transpose`, which is for `Memory.COLUMNS` and at most `cols` slots, column n takes all of the nth slot, as
+    `cols` entries. Columns past the last slot keep their bytes.
     """
 
     engine = Engine.FILL
@@ -37,12 +63,18 @@ class Fill(PortInstruction):
     length: int = positive(17)
     step: int = signed(32)
     target: Operand = operand(18)
-    settings: bool = flag()
+    into: int = unsigned(3, Memory.COLUMNS)
+    transpose: bool = flag()
 
     def duration(self, geometry: Geometry) -> Duration:
         loops = (self.length, self.step), (self.runs, self.run_stride)
-        return Duration(port_cycles(geometry, self.period(geometry), *loops), FILL)
+        return Duration(port_cycles(geometry, self.period(geometry), *loops) + self.transpose * geometry.cols, FILL)
 
     def events(self, geometry: Geometry, activity: Activity) -> Events:
         slots = activity.powered * self.runs * self.length
-        return {"buffer_read_words": slots * geometry.slot_words, "column_write_bytes": slots * geometry.slot_channels}
+        size = geometry.table_step * geometry.cols if self.into == Memory.TABLES else geometry.slot_channels
+        return {
+            "buffer_read_words": slots * geometry.slot_words,
+            _WRITES[self.into]: slots * size,
+            "transposed_bytes": self.transpose * slots * size,
+        }

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gridbeat.npu.graph.arithmetic import ELEMENT
 from gridbeat.npu.machine.activity import Activity, Events
 from gridbeat.npu.machine.base import (
     Engine,
@@ -57,7 +58,7 @@ class Gather(PortInstruction):
     wrap_words: int = signed(28)
     wrap_gap: int = unsigned(18, 1)
     skip: int = signed(28)
-    zero_point: int = signed(8)
+    zero_point: int = signed(ELEMENT.bits)
 
     def duration(self, geometry: Geometry) -> Duration:
         loops = (

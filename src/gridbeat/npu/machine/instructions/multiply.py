@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gridbeat.npu.graph.arithmetic import ELEMENT
 from gridbeat.npu.machine.activity import Activity, Events, sum_events
 from gridbeat.npu.machine.base import (
     Engine,
@@ -12,7 +13,7 @@ from gridbeat.npu.machine.base import (
     signed,
     unsigned,
 )
-from gridbeat.npu.machine.geometry import Geometry
+from gridbeat.npu.machine.geometry import Geometry, ceil_div
 from gridbeat.npu.machine.latency import Duration
 
 
@@ -25,30 +26,41 @@ def drain_cycles(geometry: Geometry) -> int:
 class Multiply(Instruction):
     """Output-stationary tiles: each of `tiles` takes max(K, array rows) cycles, and drains under the next.
 
-    A row's K operands are its entries from `row` on: `planes` times `taps` entries, all bytes of each but only
-    `last_channels` in the last plane. Operand k of a column in tile t is at `column` + t * `tile_stride` +
-    k * `column_step`. Row r's sum of (row - `row_zero`) * (column - `column_zero`) is added to entry
-    `accumulator` + t * `rows` + r, for r below `rows`.
+    A row's K operands come from `planes` planes of `taps` taps, from entry `row` on. In all planes but the last, a tap
+    is one whole entry. In the last, tap n is `last_channels` bytes from byte `first_byte` of that plane's entry
+    n * `tap_entries`, and it goes on in the next entry after the first `entry_bytes` bytes of each (0 means all).
+
+    Operand k of a column in tile t is at `column` + t * `tile_stride` + k * `column_step`. Row r's sum of
+    (row - `row_zero`) * (column - `column_zero`) goes to entry `accumulator` + (t * `rows` + r) * `spacing`.
     """
 
     engine = Engine.COMPUTE
     row: Operand = operand(18)
     planes: int = positive(12)
     taps: int = positive(17)
-    last_channels: int = positive(10)
+    last_channels: int = positive(17)
+    first_byte: int = unsigned(10)
+    entry_bytes: int = unsigned(11)
+    tap_entries: int = unsigned(17, 1)
     column: Operand = operand(18)
     column_step: int = unsigned(4, 1)
     tiles: int = positive(15)
     tile_stride: int = unsigned(17)
     rows: int = positive(10)
     accumulator: Operand = operand(16)
+    spacing: int = positive(15)
     keep: Operand = operand(8)
-    row_zero: int = signed(8)
-    column_zero: int = signed(8)
+    row_zero: int = signed(ELEMENT.bits)
+    column_zero: int = signed(ELEMENT.bits)
 
     def products(self, slot_channels: int) -> int:
         """K."""
         return ((self.planes - 1) * slot_channels + self.last_channels) * self.taps
+
+    def entries_read(self, slot_channels: int) -> int:
+        """By a row, for a tile."""
+        in_last_tap = ceil_div(self.first_byte + self.last_channels, self.entry_bytes or slot_channels)
+        return (self.planes - 1 + in_last_tap) * self.taps
 
     @classmethod
     def follows_closely(cls, previous: type[Instruction]) -> bool:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from gridbeat.npu.machine.activity import Activity, Events
 from gridbeat.npu.machine.base import (
-    Engine,
     Operand,
     flag,
     operand,
@@ -12,8 +11,9 @@ from gridbeat.npu.machine.base import (
     signed,
     unsigned,
 )
-from gridbeat.npu.machine.geometry import Geometry
+from gridbeat.npu.machine.geometry import TABLE_COUNT, Geometry
 from gridbeat.npu.machine.instructions.port import PortInstruction
+from gridbeat.npu.machine.instructions.requantising import Requantising
 from gridbeat.npu.machine.latency import Duration, port_cycles
 
 STORE = 7
@@ -21,7 +21,7 @@ STORE = 7
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
-class Store(PortInstruction):
+class Store(PortInstruction, Requantising):
     """Requantises accumulators, from entry `accumulator` on, and writes a slot's worth of each to the buffer.
 
     The loops are plane p, group g, row r and inner index i. Tile t = p * `groups` + g. Each round takes the next
@@ -32,17 +32,13 @@ class Store(PortInstruction):
     i * `channel_high` with `spread`. It is written if `channel_low` <= c < `channel_high`: to byte c of the slot,
     or with `transpose` to byte c + r.
 
-    A value is clamp(rescale(int32(sum + bias), multiplier, shift, `rounding`) + `zero_point`, `low`, `high`). With
-    `per_channel`, bias, multiplier and shift are the column's setting number `setting` + t.
+    With `looks_up`, each value is replaced by its entry in the column's table number `table`.
     """
 
-    engine = Engine.STORE
-    accumulator: Operand = operand(16)
     target: Operand = operand(32)
     planes: int = positive(15)
     plane_stride: int = signed(32)
     groups: int = positive(4)
-    rows: int = positive(15)
     row_stride: int = signed(32)
     inner: int = positive(15)
     inner_stride: int = signed(32)
@@ -51,15 +47,8 @@ class Store(PortInstruction):
     channel_shift: int = signed(11)
     channel_low: int = unsigned(10)
     channel_high: int = unsigned(10)
-    per_channel: bool = flag()
-    setting: Operand = operand(8)
-    bias: int = signed(32)
-    multiplier: int = signed(32)
-    shift: int = unsigned(6)
-    rounding: int = unsigned(2)
-    zero_point: int = signed(8)
-    low: int = signed(8, -128)
-    high: int = signed(8, 127)
+    looks_up: bool = flag()
+    table: int = unsigned((TABLE_COUNT - 1).bit_length())
 
     def duration(self, geometry: Geometry) -> Duration:
         in_tile = (self.inner, self.inner_stride), (self.rows, self.row_stride)
@@ -75,6 +64,8 @@ class Store(PortInstruction):
         unwritten = not (self.per_channel or self.multiplier)
         return {
             "requantisations": outputs * self.inner,
+            "setting_read_bytes": self.setting_bytes(geometry, activity),
+            "table_read_bytes": self.looks_up * outputs * self.inner * geometry.table_step,
             "buffer_write_words": sum(activity.row_tiles) * self.inner * geometry.slot_words,
             "accumulator_reads": outputs * (self.inner if unwritten else self.spread * (self.inner - 1)),
         }
