@@ -37,7 +37,7 @@ def rtl(
         if model is None:
             if (samples, npu, spiking) != (SampleFlags(), NpuFlags(), SpikingFlags()):
                 raise InputError("options for samples and compiling apply to a model; add --model, or leave them out")
-            made = import_module(f"gridbeat.{unit or 'npu'}.rtl").write_rtl(chip.load().chip, scratch)
+            made = import_module(BENCHES[unit or "npu"]).write_rtl(chip.load().chip, scratch)
         else:
             own = "spiking" if kind_of(model) is Kind.SPIKING else "npu"
             if unit not in (None, own):
