@@ -118,9 +118,9 @@ def add(i, g, processor, m):
     _read_settings(i, g, m, needed.any(axis=1))
 
 
-def _results(i, g, processor, m, entries, tiles, rows):
+def _results(i, g, processor, m, entries, tiles, rows, working=None):
     """Writes `entries`, whose tiles and rows are given, and says which cells of them matter."""
-    cells = _columns(g, entries)
+    cells = _columns(g, entries)[..., :working]
     needed = m.sums.write(cells)
     if needed[np.broadcast_to((tiles >= processor.tiles) | (rows >= processor.rows), entries.shape)].any():
         m.sums.complain("a result past the share's rows or tiles is used")
@@ -143,10 +143,10 @@ def multiply(i, g, processor, m):
     m.columns.read(grid(first, (products, i.column_step * g.cols)))
 
 
-def _all_results(i, g, processor, m):
+def _all_results(i, g, processor, m, working=None):
     group, r, c = np.ogrid[: i.groups, : i.rows, : i.columns]
     entries = i.accumulator + (group * i.rows + r) * i.columns + c
-    return group, r, c, _results(i, g, processor, m, entries, group, r)
+    return group, r, c, _results(i, g, processor, m, entries, group, r, working)
 
 
 def _read_windows(i, g, m, needed, first, x, y, row_stride, dilation_y=1, dilation_x=1):
@@ -191,8 +191,9 @@ def pool(i, g, processor, m):
 
 
 def vector(i, g, processor, m):
-    group, r, c, needed = _all_results(i, g, processor, m)
-    m.columns.read(_columns(g, i.source + group + r * i.row_stride + c * i.column_stride)[needed])
+    working = i.channels if i.activate and i.channels else g.cols
+    group, r, c, needed = _all_results(i, g, processor, m, working)
+    m.columns.read(_columns(g, i.source + group + r * i.row_stride + c * i.column_stride)[..., :working][needed])
 
 
 def softmax(i, g, processor, m):

@@ -104,6 +104,15 @@ def test_a_term_is_rescaled_clamped_activated_and_merged(g, merge, mode, alpha):
     np.testing.assert_array_equal(bench.run().sums[0, : len(places)], expected)
 
 
+@on_each_geometry
+def test_an_activating_term_leaves_the_columns_past_its_channels(g):
+    term = {"multiplier": 1 << 30, "shift": 50, "low": -999, "high": 999, "activate": True, "mode": Mode.RELU}
+    bench = Bench(g, share(), machine.Vector(**term, channels=g.cols - 2))
+    expected = bench.sums[0, 0].copy()
+    expected[:-2] = np.maximum(bench.columns[0, 0, :-2], 0)
+    np.testing.assert_array_equal(bench.run().sums[0, 0], expected)
+
+
 def softmax_of(x):
     codes = rescale(x.astype(int) - x.max(axis=-1, keepdims=True) << 20, 1500000000, 43, Rounding.TWICE)
     return ActivationUnit().forward("softmax", np.maximum(codes, -32768))
@@ -120,13 +129,14 @@ def test_softmax_is_the_activation_units(g):
     np.testing.assert_array_equal(found, softmax_of(x))
 
 
-def test_softmax_keeps_its_maximum_and_sum_from_part_to_part():
+def test_softmax_keeps_each_pixels_maximum_and_sum_from_part_to_part():
     def part(number, keep=1, **passes):
-        places = {"source": Operand(number), "accumulator": Operand(number), "keep": Operand(keep)}
-        return machine.Softmax(channels=16, multiplier=1500000000, shift=43, **places, **passes)
+        places = {"source": Operand(3 * number), "accumulator": Operand(3 * number), "keep": Operand(keep)}
+        return machine.Softmax(rows=3, channels=16, multiplier=1500000000, shift=43, **places, **passes)
 
     maxima = part(0, keep=0, find_maximum=True), part(1, find_maximum=True)
     sums = (part(number, exponentiate=True, add_up=True) for number in (0, 1))
     quotients = part(0, divide=True), part(1, exponentiate=True, divide=True)
     bench = Bench(geometry(), share(), *maxima, *sums, *quotients).run()
-    np.testing.assert_array_equal(bench.sums[0, :2].ravel(), softmax_of(bench.columns[0, :2].ravel()))
+    x, found = (np.hstack([memory[0, :3], memory[0, 3:6]]) for memory in (bench.columns, bench.sums))
+    np.testing.assert_array_equal(found, softmax_of(x))

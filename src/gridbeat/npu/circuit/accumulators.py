@@ -10,7 +10,7 @@ from amaranth.utils import exact_log2
 
 from gridbeat.npu.circuit.array import SUM
 from gridbeat.npu.circuit.formats import accumulator_bits
-from gridbeat.npu.circuit.parts import drive, first_of, pack, ram, register, select, wire
+from gridbeat.npu.circuit.parts import drive, first_of, history, pack, ram, register, select, wire
 from gridbeat.npu.machine.geometry import ACCUMULATOR_BANKS, Geometry
 
 FACTOR_BITS = 18
@@ -33,7 +33,8 @@ def access_layout(geometry: Geometry) -> StructLayout:
 class Accumulators(wiring.Component):
     """A `write` takes `value` two cycles later. If a `read` went with it, `merge` joins that to the `old` value.
 
-    Reads see all earlier writes, even the last cycle's. A `store` has its entry on `stored` in the next cycle;
+    Reads see all earlier writes, even the last cycle's. A `partial` write is only for the next cycle's read of the
+    same entry, so neither of them reaches the memory. A `store` has its entry on `stored` in the next cycle;
     it takes the read port of its bank alone, so it can go on beside work in the other banks.
     """
 
@@ -41,7 +42,7 @@ class Accumulators(wiring.Component):
         self._geometry = geometry
         access = access_layout(geometry)
         computing = {"read": In(access), "write": In(access), "value": In(SUM), "merge": In(Merge), "old": Out(SUM)}
-        super().__init__({**computing, "store": In(access), "stored": Out(SUM)})
+        super().__init__({**computing, "partial": In(1), "store": In(access), "stored": Out(SUM)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -49,14 +50,16 @@ class Accumulators(wiring.Component):
         low = exact_log2(depth)
         read, store = self.read, self.store
         write = register(m, register(m, self.write, "write_1"), "write_2")
+        _, continued, passed_on = history(m, self.partial, 2, "partial")
         result = Signal(SUM)
         outputs = []
         for bank in range(ACCUMULATOR_BANKS):
             reader, writer = ram(m, f"bank{bank}", SUM, depth)
             storing = wire(m, store.valid & (store.entry[low:] == bank), f"storing{bank}")
-            reading = read.valid & (read.entry[low:] == bank)
+            reading = read.valid & ~continued & (read.entry[low:] == bank)
             drive(m, reader, en=storing | reading, addr=Mux(storing, store.entry[:low], read.entry[:low]))
-            drive(m, writer, en=write.valid & (write.entry[low:] == bank), addr=write.entry[:low], data=result)
+            writing = write.valid & ~passed_on & (write.entry[low:] == bank)
+            drive(m, writer, en=writing, addr=write.entry[:low], data=result)
             outputs.append(reader.data)
         drive(m, self, stored=select(register(m, store.entry[low:], "stored_bank"), outputs))
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from gridbeat.npu import machine
 from gridbeat.npu.circuit.registers import REGISTERS
+from gridbeat.npu.graph import arithmetic
 from gridbeat.npu.machine import latency
 
 TABLE = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.S)
@@ -66,7 +67,7 @@ def constants() -> str:
         name: value
         for module in (latency, *modules)
         for name, value in vars(module).items()
-        if name.isupper() and isinstance(value, int) and name not in vars(machine.base)
+        if name.isupper() and isinstance(value, int) and name not in vars(machine.base) | vars(arithmetic)
     }
     depths = ", ".join(f"{engine.name.lower()} {depth}" for engine, depth in machine.QUEUE_DEPTH.items())
     return f"{_table(list(values), [list(values.values())])}\nQueue depths: {depths}.\n"

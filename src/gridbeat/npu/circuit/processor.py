@@ -15,8 +15,9 @@ from gridbeat.npu.circuit.control import DISPATCH_BUS
 from gridbeat.npu.circuit.edges import Column, Row, column_read_layout
 from gridbeat.npu.circuit.fill import FillPort
 from gridbeat.npu.circuit.formats import COORDINATE, bank_bits, buffer_bits, dispatched_layout
-from gridbeat.npu.circuit.parts import drive, history, pack, register, wire
-from gridbeat.npu.circuit.shares import NUMBER_BITS, Shares
+from gridbeat.npu.circuit.parts import drive, pack, register, wire
+from gridbeat.npu.circuit.shares import COMPUTE_SHARE, NUMBER_BITS, Shares
+from gridbeat.npu.circuit.steps import StepGate
 from gridbeat.npu.circuit.store import StorePort
 from gridbeat.npu.circuit.tiles import Drain
 from gridbeat.npu.circuit.vector import VectorUnit
@@ -36,7 +37,7 @@ class Processor(wiring.Component):
         self._shares, self._fill, self._store = Shares(g), FillPort(g), StorePort(g)
         self._rows, self._columns = [Row(g, row) for row in range(g.rows)], [Column(g) for _ in range(g.cols)]
         self._accumulators = [Accumulators(g) for _ in range(g.cols)]
-        self._drain, self._vector = Drain(g), VectorUnit(g)
+        self._drain, self._gate, self._vector = Drain(g), StepGate(g, COMPUTE_SHARE), VectorUnit(g)
         self.array = SystolicArray(g.rows, g.cols, g.chains)
         instructions = {
             f"{name}_{which}": In(dispatched_layout(engine))
@@ -60,7 +61,7 @@ class Processor(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        for name in ("shares", "fill", "store", "drain", "vector"):
+        for name in ("shares", "fill", "store", "drain", "gate", "vector"):
             m.submodules[name] = getattr(self, f"_{name}")
         for name, units in (("row", self._rows), ("column", self._columns), ("accumulators", self._accumulators)):
             for index, unit in enumerate(units):
@@ -70,11 +71,11 @@ class Processor(wiring.Component):
         self._connect_ports(m)
 
         share, starting = self._shares.compute, self.starts[machine.Engine.COMPUTE]
-        on = history(m, register(m, share.on, "on", when=starting), 2, "was_on")
-        y = register(m, register(m, share.y, "y", when=starting), "step_y")
-        self._multiply(m, wire(m, Mux(on[1], self.dense, 0), "own_dense", self.dense.shape()))
-        self._work_columnwise(m, wire(m, Mux(on[1], self.step, 0), "own_step", self.step.shape()), on[1], y)
-        self._accumulate(m, on[2])
+        share = register(m, register(m, share.as_value(), "share", when=starting), "step_share", share.shape())
+        drive(m, self._gate, share=share, step=self.step, request=self.request)
+        self._multiply(m, wire(m, Mux(share.on, self.dense, 0), "own_dense", self.dense.shape()))
+        self._work_columnwise(m, self._gate.own_step, share.on, share.y)
+        self._accumulate(m, self._gate.own_request)
         return m
 
     def _connect_ports(self, m: Module) -> None:
@@ -112,14 +113,12 @@ class Processor(wiring.Component):
         vector, array = self._vector, self.array
         y_outside = step.windowed & ((step.y + share_y)[: COORDINATE.width] >= self.height)
         inside = wire(m, step.valid & ~step.outside & ~y_outside, "inside")
-        zero = Mux(step.exponentiates, vector.maximum, step.zero)
-        read = pack(column_read_layout(self._geometry), valid=step.valid, address=step.address, zero=zero)
-        read, chained = wire(m, read, "direct_read"), wire(m, inside & self.chaining, "chained")
+        chained = wire(m, inside & self.chaining, "chained")
         for col, column in enumerate(self._columns):
-            drive(m, column, direct=read, chained=chained)
-            m.d.comb += [vector.values[col].eq(column.value), vector.sums[col].eq(self._accumulators[col].old)]
-        flags = {name: step[name] for name in ("column", "raises", "exponentiates", "divides", "fresh")}
-        drive(m, vector, settings=self.settings, valid=step.valid & ~self.chaining, **flags)
+            read = {"valid": step.valid & ~step.idle[col], "address": step.address, "zero": step.zero}
+            drive(m, column, direct=pack(column_read_layout(self._geometry), **read), chained=chained)
+            m.d.comb += [vector.values[col].eq(column.value), vector.dividends[col].eq(self._accumulators[col].old)]
+        drive(m, vector, settings=self.settings, step=Mux(self.chaining, 0, step))
         m.d.sync += [
             vector.inside.eq(inside),
             array.chaining.eq(self.chaining & on),
@@ -127,19 +126,19 @@ class Processor(wiring.Component):
             array.length.eq(self.length),
         ]
 
-    def _accumulate(self, m: Module, on: Any) -> None:
-        g, request = self._geometry, self.request
+    def _accumulate(self, m: Module, request: Any) -> None:
+        g = self._geometry
         for col, accumulators in enumerate(self._accumulators):
             drained, keeps = self._drain.writes[col], self._drain.keeps[col]
-            read = access(g, request.reads[col] & on, request.read_entry)
-            write = access(g, request.writes[col] & on, request.write_entry)
+            read = access(g, request.reads[col], request.read_entry)
+            write = access(g, request.writes[col], request.write_entry)
             drive(
                 m,
                 accumulators,
                 read=Mux(drained.valid & keeps, drained, read),
                 write=Mux(drained.valid, drained, write),
             )
-            drive(m, accumulators, merge=self.merge)
+            drive(m, accumulators, merge=self.merge, partial=request.partial)
             drive(m, accumulators, value=Mux(self.from_array, self.array.results[col], self._vector.results[col]))
 
 

@@ -15,10 +15,10 @@ from gridbeat.npu.circuit.queues import Queue
 from gridbeat.npu.machine import QUEUE_DEPTH
 from gridbeat.npu.machine.geometry import Geometry
 
-COMPUTE_SHARE = StructLayout({"on": 1, "y": COORDINATE})
 NUMBER_BITS = field_bits(machine.Assign, "processor")
 ROW_BITS = field_bits(machine.Store, "rows")
 TILE_BITS = field_bits(machine.Store, "planes") + field_bits(machine.Store, "groups")
+COMPUTE_SHARE = StructLayout({"on": 1, "rows": ROW_BITS, "tiles": TILE_BITS, "y": COORDINATE})
 
 
 def fill_share(geometry: Geometry) -> StructLayout:
@@ -71,7 +71,7 @@ class Shares(wiring.Component):
         target = view(machine.Store, instruction).target + kept("target", address)
         items = {
             machine.Engine.FILL: {"rows": rows, "source": source, "x": gather.x + x, "y": gather.y + y},
-            machine.Engine.COMPUTE: {"y": y},
+            machine.Engine.COMPUTE: {"rows": rows, "tiles": tiles, "y": y},
             machine.Engine.STORE: {"rows": rows, "tiles": tiles, "target": target, "channel": kept("channel")},
         }
         for engine, values in items.items():

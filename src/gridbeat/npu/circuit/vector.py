@@ -1,127 +1,137 @@
-"""A processor's vector unit: a term for each column, and the activation units that the columns share."""
+"""A processor's vector unit: a scaler for each column, and the activation lanes that the columns share."""
 
+import operator
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, signed
+from amaranth import Module, Mux, signed
 from amaranth.lib import wiring
 from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In, Out
 
 from gridbeat.activation import Mode
-from gridbeat.activation.circuit import ActivationPipeline
-from gridbeat.npu import machine
-from gridbeat.npu.circuit.array import OPERAND, SUM
-from gridbeat.npu.circuit.formats import field_bits
-from gridbeat.npu.circuit.parts import clamped, delayed, drive, history, index_bits, register, select, wire
-from gridbeat.npu.circuit.rescaling import FIRST_SHIFT
+from gridbeat.npu.circuit.parts import drive, history, pack, register, wire
+from gridbeat.npu.circuit.pixels import VISIT, PixelValues, larger, tree
+from gridbeat.npu.circuit.steps import ARRIVALS, STEP_AGE, Route, step_layout
+from gridbeat.npu.circuit.terms import OPERAND_SHAPE, SCALING, ActivationLane, Scaler
+from gridbeat.npu.graph.arithmetic import ELEMENT, EMPTY_MAXIMUM, SUM, UNIT, Merge
 from gridbeat.npu.machine.geometry import Geometry
-from gridbeat.npu.machine.instructions.vector import ACTIVATION, VECTOR
+from gridbeat.npu.machine.instructions.softmax import COMPARISONS_A_CYCLE, maximum_latency
 
-INPUT_SHIFT = 20
-"""A term's input counts as shifted left by this."""
-TERM = signed(field_bits(machine.Vector, "offset"))
-NUDGE = 63 - INPUT_SHIFT
-SCALING = StructLayout(
-    {"multiplier": signed(32), "nudge_up": NUDGE, "nudge_down": NUDGE, "last_shift": 5}
-    | {"offset": TERM, "low": TERM, "high": TERM}
-)
-VECTOR_SETTINGS = StructLayout(
-    {"scaling": SCALING, "pools": 1, "padding": OPERAND, "activates": 1, "softmax": 1, "add_up": 1}
-    | {"mode": Mode, "alpha": signed(field_bits(machine.Vector, "alpha"))}
-)
-"""These stay as they are from the start of an instruction to its finish."""
+VALUE_AGE = STEP_AGE + 1
+"""Of the bytes from the columns' memories."""
+OPERAND_AGE = VALUE_AGE + 1
+"""Of the same in the unit's registers, where the scalers, the lanes and the search for a maximum start."""
+assert (ARRIVALS[Route.WINDOW], ARRIVALS[Route.TERM]) == (OPERAND_AGE + 1, OPERAND_AGE + Scaler.LATENCY)
 
-VALUE_STAGE = 2
-"""Cycles from a sequencer's step to the columns' values."""
-TERM_STAGES = VECTOR - VALUE_STAGE
-LOWEST_INPUT = -128
+VECTOR_SETTINGS = StructLayout({"scaling": SCALING, "alpha": signed(UNIT.alpha_bits)})
+"""Each field changes as an instruction's first value reaches the stage that needs it, or before."""
 
 
-class Term(wiring.Component):
-    """Scales a `value` in `TERM_STAGES` cycles; `valid[n]` says that there is one n cycles in.
+class _Past:
+    """What the steps of earlier cycles said, by age."""
 
-    `operand` is the value a cycle later. With `pools`, that becomes the `term` as it is, after one more.
-    """
+    def __init__(self, m: Module) -> None:
+        self._m = m
+        self._lines: dict[str, list[Any]] = {}
 
-    def __init__(self) -> None:
-        inputs = {"valid": In(TERM_STAGES), "value": In(OPERAND), "scaling": In(SCALING), "pools": In(1)}
-        super().__init__({**inputs, "operand": Out(OPERAND), "term": Out(TERM)})
+    def keep(self, **values: Any) -> None:
+        self._lines |= {name: [value] for name, value in values.items()}
 
-    def elaborate(self, platform: object) -> Module:
-        m = Module()
-        scaling, valid = self.scaling, self.valid
-        operand = register(m, self.value, "taken", when=valid[0])
-        product = register(m, operand * scaling.multiplier, "product", when=valid[1])
-        total = product + Mux(product[-1], scaling.nudge_down, scaling.nudge_up)
-        first_shift = FIRST_SHIFT - INPUT_SHIFT
-        scaled = register(m, total.shift_right(first_shift) >> scaling.last_shift, "scaled", SUM, when=valid[2])
-        term = clamped(wire(m, scaled + scaling.offset, "offset"), scaling.low, scaling.high)
-        term = register(m, Mux(self.pools, operand, term), "result", TERM, when=Mux(self.pools, valid[1], valid[3]))
-        drive(m, self, operand=operand, term=term)
-        return m
+    def __call__(self, name: str, age: int) -> Any:
+        line = self._lines[name]
+        while len(line) <= age - STEP_AGE:
+            label, is_flag = f"{name}_at_{len(line) + STEP_AGE}", len(line[-1]) == 1
+            line.append(history(self._m, line[-1], 1, label)[1] if is_flag else register(self._m, line[-1], label))
+        return line[age - STEP_AGE]
+
+    def visit(self, flag: str, age: int) -> Any:
+        """Of the steps with `flag`, if one is of this age."""
+        return Mux(self(flag, age), pack(VISIT, first=self("first", age), pixel=self("pixel", age)), 0)
 
 
 class VectorUnit(wiring.Component):
-    """Its controls come a cycle after the sequencer's step, and the `values` and `inside` a cycle after them.
+    """Takes a `step`, and a cycle later the columns' `values`, which are padding unless they are `inside` the image.
 
-    From the step, `results` take `VECTOR` cycles, or `ACTIVATION` more through an activation unit. A softmax subtracts
-    `maximum` as it reads, and divides the `sums` that the accumulators show `VECTOR` cycles after the step.
+    `results` go to the accumulators, and a softmax's `dividends` come from them, at the ages of `ARRIVALS`.
+    Lane n serves the columns n, n + lanes and so on, and borrows the scaler of column n.
     """
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = g = geometry
-        super().__init__(
-            {
-                **{"settings": In(VECTOR_SETTINGS), "valid": In(1), "column": In(index_bits(g.cols))},
-                **{name: In(1) for name in ("raises", "exponentiates", "divides", "fresh", "inside")},
-                **{"values": In(OPERAND).array(g.cols), "sums": In(SUM).array(g.cols)},
-                **{"maximum": Out(signed(8)), "results": Out(SUM).array(g.cols)},
-            }
-        )
+        sums = signed(SUM.bits)
+        control = {"settings": In(VECTOR_SETTINGS), "step": In(step_layout(g)), "inside": In(1)}
+        data = {"values": In(OPERAND_SHAPE).array(g.cols), "dividends": In(sums).array(g.cols)}
+        super().__init__({**control, **data, "results": Out(sums).array(g.cols)})
+        self.lanes = [ActivationLane() for _ in range(g.activation_lanes)]
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        g, settings = self._geometry, self.settings
-        valid = history(m, self.valid, TERM_STAGES + 1, "valid")
-        terms = [Term() for _ in range(g.cols)]
-        for col, term in enumerate(terms):
-            m.submodules[f"term{col}"] = term
-            drive(m, term, valid=Cat(*valid[1:-1]), scaling=settings.scaling, pools=settings.pools)
-            drive(m, term, value=Mux(self.inside, self.values[col], settings.padding))
-
-        column = delayed(m, self.column, VALUE_STAGE, "operand_column")
-        operand, maximum = select(column, [term.operand for term in terms]), Signal(signed(8), reset_less=True)
-        raising = history(m, self.raises, VALUE_STAGE, "raising")[-1] & (operand > maximum)
-        drive(m, self, maximum=Mux(self.fresh, LOWEST_INPUT, maximum))
-        m.d.sync += maximum.eq(Mux(raising, operand, self.maximum))
-
-        column = delayed(m, column, TERM_STAGES - 1, "term_column")
-        lanes = self._activate(m, [term.term for term in terms], valid[-1], column)
-        for col, (result, term) in enumerate(zip(self.results, terms, strict=True)):
-            activated = Mux(settings.softmax, lanes[0], lanes[col % len(lanes)])
-            m.d.comb += result.eq(Mux(settings.activates, activated, term.term))
+        past = self._remember(m)
+        padding = Mux(past("takes_maximum", VALUE_AGE), EMPTY_MAXIMUM, 0)
+        taking = wire(m, Mux(past("valid", VALUE_AGE), past("columns", VALUE_AGE), 0), "taking")
+        operands = [
+            register(m, Mux(self.inside, value, padding), f"operand{col}", OPERAND_SHAPE, when=taking[col])
+            for col, value in enumerate(self.values)
+        ]
+        self._feed_lanes(m, past, operands)
+        for col, (operand, result) in enumerate(zip(operands, self.results, strict=True)):
+            m.submodules[f"scaler{col}"] = scaler = Scaler()
+            valid, lane = past("scales", OPERAND_AGE), self.lanes[col % len(self.lanes)]
+            if col < len(self.lanes):
+                valid, operand = valid | lane.scales, Mux(lane.scales, lane.u, operand)
+                drive(m, lane, term=scaler.term)
+            drive(m, scaler, valid=valid, bypasses=past("pools", OPERAND_AGE), operand=operand)
+            drive(m, scaler, scaling=self.settings.scaling)
+            m.d.comb += result.eq(Mux(lane.done, lane.result, scaler.term))
         return m
 
-    def _activate(self, m: Module, terms: list[Any], has_term: Any, column: Any) -> list[Any]:
-        """Unit n takes the term of `column` + n. A softmax has unit 0 alone."""
-        settings, count = self.settings, self._geometry.activation_lanes
-        units = [ActivationPipeline() for _ in range(count)]
-        exponentiating = history(m, self.exponentiates, VECTOR - 1 + ACTIVATION, "exponentiating")
-        dividing, fresh = (history(m, flag, VECTOR - 1, f"{flag.name}_late")[-1] for flag in (self.divides, self.fresh))
-        for lane, unit in enumerate(units):
-            m.submodules[f"activation{lane}"] = unit
-            reach = [terms[min(col // count * count + lane, len(terms) - 1)] for col in range(len(terms))]
-            choices = [term[: len(unit.x)] for term in (reach if lane else terms)]
-            valid = has_term & settings.activates & ~settings.softmax
-            if lane == 0:
-                valid |= exponentiating[VECTOR - 1] | dividing
-            mode = Mux(dividing, Mode.NORMALISE, settings.mode) if lane == 0 else settings.mode
-            drive(m, unit, valid=valid, mode=mode, alpha=settings.alpha, x=select(column, choices))
+    def _remember(self, m: Module) -> _Past:
+        step, past = self.step, _Past(m)
+        pools, scales, activates = (step.output & (step.route == route) for route in tuple(Route)[:3])
+        past.keep(valid=step.valid, columns=~step.idle, takes_maximum=step.merge == Merge.MAXIMUM)
+        past.keep(pools=pools, scales=scales, activates=activates, mode=step.mode)
+        past.keep(raises=step.raises, adds=step.adds, divides=activates & (step.mode == Mode.NORMALISE))
+        past.keep(subtracts=activates & (step.mode == Mode.SOFTMAX), first=step.first)
+        past.keep(pixel=step.row[: VISIT["pixel"].width])
+        return past
 
-        first = units[0]
-        total = Signal(len(first.total), reset_less=True)
-        adding = exponentiating[-1] & settings.add_up
-        m.d.sync += total.eq(Mux(fresh, 0, Mux(adding, total + first.result, total)))
-        numerator = select(column, [value[: len(first.numerator)] for value in self.sums])
-        drive(m, first, numerator=numerator, total=Mux(fresh, 0, total))
-        return [unit.result for unit in units]
+    def _feed_lanes(self, m: Module, past: _Past, operands: list[Any]) -> None:
+        maximum, total, count = self._find_maxima(m, past, operands), self._add_up(m, past), len(self.lanes)
+        columns, dividing = past("columns", OPERAND_AGE), past("columns", ARRIVALS[Route.DIVIDEND])
+        for number, lane in enumerate(self.lanes):
+            m.submodules[f"lane{number}"] = lane
+            own = slice(number, None, count)
+            drive(m, lane, valid=past("activates", OPERAND_AGE) & columns[own].any(), mode=past("mode", OPERAND_AGE))
+            drive(m, lane, x=_chosen(m, columns[own], operands[own], f"x{number}"), maximum=maximum)
+            dividends = [value[: len(lane.numerator)] for value in self.dividends[own]]
+            drive(m, lane, numerator=_chosen(m, dividing[own], dividends, f"dividend{number}"), total=total)
+            drive(m, lane, alpha=self.settings.alpha)
+
+    def _find_maxima(self, m: Module, past: _Past, operands: list[Any]) -> Any:
+        """The maximum of the pixel whose operands these are."""
+        m.submodules.maxima = maxima = PixelValues(signed(ELEMENT.bits), ELEMENT.lowest, larger)
+        raising = wire(m, Mux(past("raises", OPERAND_AGE), past("columns", OPERAND_AGE), 0), "raising")
+        elements = [
+            wire(m, Mux(flag, operand, ELEMENT.lowest), f"element{col}", maxima.operand.shape())
+            for col, (flag, operand) in enumerate(zip(raising, operands, strict=True))
+        ]
+        age = OPERAND_AGE + maximum_latency(self._geometry)
+        drive(m, maxima, clear=self.step.fresh, operand=tree(m, larger, elements, "largest", COMPARISONS_A_CYCLE))
+        drive(m, maxima, visit=past.visit("raises", age - 1) | past.visit("subtracts", OPERAND_AGE - 1))
+        drive(m, maxima, joins=past("raises", age))
+        return maxima.value
+
+    def _add_up(self, m: Module, past: _Past) -> Any:
+        """The sum of the pixel whose dividends are here."""
+        m.submodules.totals = totals = PixelValues(UNIT.total_bits, 0, operator.add)
+        age = ARRIVALS[Route.ACTIVATION]
+        numerators = [Mux(lane.done, lane.result[: len(lane.numerator)], 0) for lane in self.lanes]
+        added = register(m, tree(m, operator.add, numerators, "numerators"), "added", when=past("adds", age))
+        drive(m, totals, clear=self.step.fresh, operand=added, joins=past("adds", age + 1))
+        drive(m, totals, visit=past.visit("adds", age) | past.visit("divides", ARRIVALS[Route.DIVIDEND] - 1))
+        return totals.value
+
+
+def _chosen(m: Module, flags: Any, values: list[Any], name: str) -> Any:
+    """The value whose flag is set, of which there is at most one."""
+    return tree(m, operator.or_, [Mux(flag, value, 0) for flag, value in zip(flags, values, strict=True)], name)

@@ -31,6 +31,7 @@ from gridbeat.npu.machine.instructions.pool import Pool as Pool
 from gridbeat.npu.machine.instructions.repeat import Repeat as Repeat
 from gridbeat.npu.machine.instructions.requantising import PerChannel as PerChannel
 from gridbeat.npu.machine.instructions.save import Save as Save
+from gridbeat.npu.machine.instructions.softmax import SOFTMAX_ROWS as SOFTMAX_ROWS
 from gridbeat.npu.machine.instructions.softmax import Softmax as Softmax
 from gridbeat.npu.machine.instructions.step import UPDATES_PER_STEP as UPDATES_PER_STEP
 from gridbeat.npu.machine.instructions.step import Step as Step

@@ -87,7 +87,7 @@ def _digest_of_sources() -> str:
     patterns = (
         "npu/sim/*.py",
         "npu/machine/**/*.py",
-        "npu/graph/operations.py",
+        "npu/graph/arithmetic.py",
         "activation/widths.py",
         "fixedpoint.py",
     )
@@ -162,7 +162,9 @@ def _compiled(digest: str) -> Any:
                     elif opcode == VECTOR:
                         vector(as_vector(code, registers), g, rows_left, tiles_left, columns, sums, tables)
                     else:
-                        softmax(as_softmax(code, registers), g, share, rows_left, columns, sums, tables.numerators)
+                        softmax(
+                            as_softmax(code, registers), g, rows_left, columns, sums, state.pixels[processor], tables
+                        )
             if (len(journal) > 1) & ((opcode == STORE) | (opcode == SAVE)):
                 return False
 

@@ -51,9 +51,10 @@ class Sizes(NamedTuple):
 
 
 Share = Any
-"""A record of `SHARE`: one processor's `Assign`, and the softmax registers."""
+"""A record of `SHARE`: one processor's `Assign`."""
 SHARE_FIELDS = tuple(field.name for field in fields(machine.Assign) if field.name not in ("waits", "processor"))
-SHARE = np.dtype([(name, np.int64) for name in (*SHARE_FIELDS, "maximum", "total")])
+SHARE = np.dtype([(name, np.int64) for name in SHARE_FIELDS])
+PIXEL = np.dtype([("maximum", np.int64), ("total", np.int64)])
 CONTROL = np.dtype([(name, np.int64) for name in ("current", "next", "executed", "depth", "carry")])
 """`current` is the instruction being executed, and `executed` counts it and those before it."""
 
@@ -73,6 +74,8 @@ class State(NamedTuple):
     """One copy stands for those of all columns, which are always filled alike."""
     accumulators: Array
     """Entry e of column j is at e * `padded_cols` + j."""
+    pixels: Array
+    """What a softmax keeps, as records of `PIXEL`."""
     program: Array
     fetched: Array
     """The number of the instruction in each place of `program`."""
@@ -122,6 +125,7 @@ def new_state(g: Sizes, image: Array) -> State:
         addends=_memory(ADDEND_ENTRIES * g.slot_channels, np.int8, g.processors),
         tables=_memory(TABLE_COUNT * TABLE_ENTRIES, np.int8, g.processors),
         accumulators=_memory(g.accumulator_entries * g.padded_cols, np.int32, g.processors),
+        pixels=np.zeros((g.processors, machine.SOFTMAX_ROWS), PIXEL),
         program=np.zeros((g.program_entries, machine.INSTRUCTION_BYTES), np.int8),
         fetched=np.zeros(g.program_entries, np.int64),
         registers=np.zeros(REGISTERS, np.int64),

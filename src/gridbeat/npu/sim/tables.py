@@ -6,16 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbeat.activation import ActivationUnit, Mode
+from gridbeat.activation import Mode
 from gridbeat.npu import machine
-from gridbeat.npu.graph import Array
-
-UNIT = ActivationUnit()
-LOWEST_CODE, HIGHEST_CODE = UNIT.lowest, UNIT.highest
+from gridbeat.npu.graph.arithmetic import CODE, SUM, UNIT, Array
 
 
 class Tables(NamedTuple):
-    settings: Array
+    modes: Array
     """The (mode, alpha) of each line of `functions`."""
     functions: Array
     """Results for every code from the lowest on."""
@@ -25,16 +22,16 @@ class Tables(NamedTuple):
 
 @lru_cache(maxsize=32)
 def _function(mode: int, alpha: int) -> Array:
-    return UNIT.apply(Mode(mode), np.arange(LOWEST_CODE, HIGHEST_CODE + 1), alpha).astype(np.int16)
+    return UNIT.apply(Mode(mode), CODE.codes, alpha).astype(CODE.dtype)
 
 
 @cache
 def _numerators() -> Array:
-    return UNIT.numerator(-np.arange(1 - LOWEST_CODE), 0).astype(np.int32)
+    return UNIT.numerator(-np.arange(1 - CODE.lowest), 0).astype(SUM.dtype)
 
 
 def tables_for(instructions: Iterable[machine.Instruction]) -> Tables:
     activating = (i for i in instructions if isinstance(i, machine.Vector) and i.activate)
-    settings = sorted({(int(i.mode), int(i.alpha)) for i in activating if i.mode < Mode.SOFTMAX})
-    functions = np.array([_function(*setting) for setting in settings], np.int16).reshape(-1, 1 << UNIT.width)
-    return Tables(np.array(settings, np.int64).reshape(-1, 2), functions, _numerators())
+    modes = sorted({(int(i.mode), int(i.alpha)) for i in activating if i.mode < Mode.SOFTMAX})
+    functions = np.array([_function(mode, alpha) for mode, alpha in modes], CODE.dtype).reshape(-1, CODE.count)
+    return Tables(np.array(modes, np.int64).reshape(-1, 2), functions, _numerators())

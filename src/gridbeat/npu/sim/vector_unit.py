@@ -1,19 +1,45 @@
 """The vector unit: pooling, elementwise terms and softmax."""
 
-from gridbeat.npu.graph import TERM_SHIFT, Array, Merge
+from gridbeat.npu.graph.arithmetic import (
+    CODE,
+    ELEMENT,
+    EMPTY_MAXIMUM,
+    FACTOR,
+    LEAST_TERM_SHIFT,
+    SUM,
+    TERM_SHIFT,
+    UNIT,
+    Array,
+    Merge,
+)
+from gridbeat.npu.machine import SOFTMAX_ROWS
 from gridbeat.npu.sim.decoding import Fields
 from gridbeat.npu.sim.kernel import Fault, fits, inlined, kernel
-from gridbeat.npu.sim.lanes import LANES, Values, as32, as64, first_lane, load, look_up, maximum, minimum, store
+from gridbeat.npu.sim.lanes import (
+    LANES,
+    Values,
+    as32,
+    as64,
+    first_lane,
+    lane_numbers,
+    load,
+    look_up,
+    maximum,
+    minimum,
+    store,
+    where,
+)
 from gridbeat.npu.sim.rescaling import TWICE, factor_of, rescale
 from gridbeat.npu.sim.state import Share, Sizes
-from gridbeat.npu.sim.tables import HIGHEST_CODE, LOWEST_CODE, UNIT, Tables
+from gridbeat.npu.sim.tables import Tables
 
 ADD, SUBTRACT, MAXIMUM = int(Merge.ADD), int(Merge.SUBTRACT), int(Merge.MAXIMUM)
-UNUSED_FACTOR_BITS = 32 - 18
-NO_MAXIMUM = -256
+UNUSED_FACTOR_BITS = SUM.bits - FACTOR.bits
+LOWEST_ELEMENT, LOWEST_CODE, HIGHEST_CODE = ELEMENT.lowest, CODE.lowest, CODE.highest
 ONE = 1 << UNIT.fraction_bits
 NUMERATOR_MASK = (2 << UNIT.numerator_bits) - 1
 TOTAL_MASK = (1 << UNIT.total_bits) - 1
+SHORT_SHIFT = f"has a shift under {LEAST_TERM_SHIFT}"
 
 
 @kernel
@@ -26,7 +52,7 @@ def pool(i: Fields, g: Sizes, share: Share, rows_left: int, tiles_left: int, col
                 entry = i.accumulator + (group * i.rows + row) * i.columns + output
                 for column in range(0, g.cols, LANES):
                     to = entry * g.padded_cols + column
-                    result = as32(NO_MAXIMUM if i.maximum else 0)
+                    result = as32(EMPTY_MAXIMUM if i.maximum else 0)
                     for kernel_row in range(i.kernel_rows):
                         if not fits(i.y + share.y + row * i.stride_y + kernel_row * i.dilation_y, 1, i.height):
                             continue
@@ -56,11 +82,11 @@ def _merged(merge: int, value: Values, term: Values) -> Values:
 
 
 @inlined
-def _function_line(i: Fields, settings: Array) -> int:
+def _function_line(i: Fields, modes: Array) -> int:
     if (i.low < LOWEST_CODE) | (i.high > HIGHEST_CODE) | (i.low > i.high):
         raise Fault("has a clamp that does not keep the activation unit's input inside its width")
-    for line in range(len(settings)):
-        if (settings[line, 0] == i.mode) & (settings[line, 1] == i.alpha):
+    for line in range(len(modes)):
+        if (modes[line, 0] == i.mode) & (modes[line, 1] == i.alpha):
             return line
     raise Fault("has a mode that is not elementwise")
 
@@ -72,12 +98,14 @@ def vector(i: Fields, g: Sizes, rows_left: int, tiles_left: int, columns: Array,
         raise Fault("reads outside the column memories")
     if not fits(i.accumulator, i.groups * i.rows * i.columns, g.accumulator_entries):
         raise Fault("writes outside the accumulators")
-    if i.shift < 31:
-        raise Fault("has a shift under 31")
-    function = tables.functions[_function_line(i, tables.settings) if i.activate else 0]
+    if i.shift < LEAST_TERM_SHIFT:
+        raise Fault(SHORT_SHIFT)
+    function = tables.functions[_function_line(i, tables.modes) if i.activate else 0]
     factor = factor_of(as32(i.multiplier), as64(i.shift), TWICE)
+    working = min(i.channels, g.cols) if i.activate * i.channels else g.cols
     for group in range(groups):
-        for column in range(0, g.cols, LANES):
+        for column in range(0, working, LANES):
+            works = lane_numbers() < working - column
             for row in range(rows):
                 at = (i.source + group + row * i.row_stride) * g.cols + column
                 to = (i.accumulator + (group * i.rows + row) * i.columns) * g.padded_cols + column
@@ -86,21 +114,30 @@ def vector(i: Fields, g: Sizes, rows_left: int, tiles_left: int, columns: Array,
                     term = minimum(maximum(as32(scaled) + i.offset, i.low), i.high)
                     if i.activate:
                         term = as32(look_up(function, term - LOWEST_CODE))
-                    store(sums, to, _merged(i.merge, load(sums, to), term) if i.keep > 0 else term)
+                    if i.keep > 0:
+                        term = _merged(i.merge, load(sums, to), term)
+                    store(sums, to, where(works, term, load(sums, to)) if i.activate else term)
                     at, to = at + i.column_stride * g.cols, to + g.padded_cols
 
 
 @kernel
-def softmax(i: Fields, g: Sizes, share: Share, rows_left: int, columns: Array, sums: Array, numerators: Array) -> None:
+def softmax(i: Fields, g: Sizes, rows_left: int, columns: Array, sums: Array, pixels: Array, tables: Tables) -> None:
+    """Pixels do not affect each other, so this takes them one at a time."""
+    if i.rows > SOFTMAX_ROWS:
+        raise Fault("has more rows than there are maxima and sums")
+    if i.find_maximum | i.exponentiate | i.divide == 0:
+        raise Fault("has no pass")
     tiles = (i.channels - 1) // g.cols + 1
     if (i.exponentiate | i.divide != 0) & (not fits(i.accumulator, tiles * i.rows, g.accumulator_entries)):
         raise Fault("writes outside the accumulators")
-    if (i.exponentiate != 0) & (i.shift < 31):
-        raise Fault("has a shift under 31")
+    if (i.exponentiate != 0) & (i.shift < LEAST_TERM_SHIFT):
+        raise Fault(SHORT_SHIFT)
     factor = factor_of(as32(i.multiplier), as64(i.shift), TWICE)
+    if i.keep <= 0:
+        for pixel in pixels:
+            pixel.maximum, pixel.total = LOWEST_ELEMENT, 0
     for row in range(min(i.rows, rows_left)):
-        if i.keep <= 0:
-            share.maximum, share.total = -128, 0
+        pixel = pixels[row]
         for chosen_pass in range(3):
             if not (i.find_maximum, i.exponentiate, i.divide)[chosen_pass]:
                 continue
@@ -108,7 +145,7 @@ def softmax(i: Fields, g: Sizes, share: Share, rows_left: int, columns: Array, s
                 tile, column = channel // g.cols, channel % g.cols
                 to = (i.accumulator + tile * i.rows + row) * g.padded_cols + column
                 if chosen_pass == 2:
-                    doubled = (sums[to] & NUMERATOR_MASK) * 2 * ONE // share.total if share.total else 2 * ONE
+                    doubled = (sums[to] & NUMERATOR_MASK) * 2 * ONE // pixel.total if pixel.total else 2 * ONE
                     sums[to] = min((doubled + 1) >> 1, ONE)
                     continue
                 plane, group = tile // g.tiles_per_slot, tile % g.tiles_per_slot
@@ -117,8 +154,8 @@ def softmax(i: Fields, g: Sizes, share: Share, rows_left: int, columns: Array, s
                     raise Fault("reads outside the column memories")
                 value = columns[byte * g.cols + column]
                 if chosen_pass == 0:
-                    share.maximum = max(share.maximum, value)
+                    pixel.maximum = max(pixel.maximum, value)
                     continue
-                code = first_lane(rescale(as32(value - share.maximum << TERM_SHIFT), factor))
-                sums[to] = numerators[min(max(-code, 0), -LOWEST_CODE)]
-                share.total = share.total + i.add_up * sums[to] & TOTAL_MASK
+                code = first_lane(rescale(as32(value - pixel.maximum << TERM_SHIFT), factor))
+                sums[to] = tables.numerators[min(max(-code, 0), -LOWEST_CODE)]
+                pixel.total = pixel.total + i.add_up * sums[to] & TOTAL_MASK

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gridbeat.npu.graph.arithmetic import ELEMENT
 from gridbeat.npu.machine.base import (
     Engine,
     Instruction,
@@ -31,7 +32,7 @@ class Columnwise(Instruction):
     columns: int = positive(15)
     accumulator: Operand = operand(16)
     keep: Operand = operand(8)
-    zero_point: int = signed(8)
+    zero_point: int = signed(ELEMENT.bits)
 
     def limits(self) -> tuple[int, int]:
         return self.rows, self.groups
