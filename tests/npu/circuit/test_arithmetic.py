@@ -36,10 +36,10 @@ def test_a_requantiser_equals_rescale(rounding):
         [*fixed, (unit.sum, total), (unit.setting, {"bias": bias, "multiplier": multiplier, "shift": shift})]
         for total, bias, multiplier, shift in cases.tolist()
     ]
-    found = step_through(unit, cycles + [[]] * REQUANTISER_STAGES, byte=unit.byte)["byte"][REQUANTISER_STAGES:]
+    found = step_through(unit, cycles + [[]] * REQUANTISER_STAGES, byte=unit.value)["byte"][REQUANTISER_STAGES:]
     total, bias, multiplier, shift = cases.T
     expected = np.clip(rescale((total + bias).astype(np.int32), multiplier, shift, rounding) + zero_point, low, high)
-    assert np.array(found, np.uint8).view(np.int8).tolist() == expected.tolist()
+    assert found == expected.tolist()
 
 
 def wrapped(value, bits):
@@ -71,12 +71,12 @@ def test_an_entry_can_be_joined_in_every_cycle_while_a_store_reads_another_bank(
         olds += [(cycle + 2, memory[entry])] if keep else []
         memory[entry] = wrapped(MERGES[merge](memory[entry], value), 32) if keep else value
         cycles[cycle] += [(unit.write, {"valid": 1, "entry": entry}), (unit.read, {"valid": keep, "entry": entry})]
-        cycles[cycle] += [(unit.store, {"valid": 1, "entry": far})]
+        cycles[cycle] += [(unit.store.read, {"valid": 1, "entry": far})]
         cycles[cycle + 2] += [(unit.value, value)]
     cycles[len(writes)] += [(unit.write, {"valid": 0}), (unit.read, {"valid": 0})]
-    cycles += [[(unit.store, {"valid": 1, "entry": entry})] for entry in entries] + [[]]
+    cycles += [[(unit.store.read, {"valid": 1, "entry": entry})] for entry in entries] + [[]]
 
-    seen = step_through(unit, cycles, stored=unit.stored, old=unit.old)
+    seen = step_through(unit, cycles, stored=unit.store.sum, old=unit.old)
     assert [(cycle, seen["old"][cycle]) for cycle, _ in olds] == olds
     assert set(seen["stored"][4:-3]) == {77}
     assert seen["stored"][-3:] == [memory[entry] for entry in entries]

@@ -54,6 +54,8 @@ def test_a_wait_holds_across_the_wrap_of_a_count():
         machine.Fill(runs=3, run_stride=-5, length=2, step=7),
         machine.Gather(planes=2, plane_stride=40, kernel_rows=2, kernel_row_stride=11, span=3),
         machine.Store(planes=2, plane_stride=16, groups=2, rows=2, row_stride=2, inner=2, inner_stride=9),
+        machine.Fill(transpose=True, length=2, step=3),
+        machine.Add(tiles=2, rows=3),
         machine.Multiply(tiles=3),
         machine.Multiply(planes=2, taps=2, last_channels=3, tiles=2),
         machine.Chain(groups=2, length=3, strips=2, strip_rows=3, strip_width=2),

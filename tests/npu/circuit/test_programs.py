@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support.assembly import DATA_BYTE, DRAM_BYTES, assemble, raw_binary, share
 from support.networks import AWKWARD_CHIPS
+from support.random_work import NOISE_WORDS, RandomWork
 
 from gridbeat.npu import bench, machine
 from gridbeat.npu.binary import Placed, Region
@@ -83,6 +84,16 @@ def test_repeats_nest_to_their_limit_and_registers_carry_and_wrap(g):
         saves[0],
     ]
     check(assemble(g, *body))
+
+
+def test_random_fills_products_additions_and_stores(g):
+    if g.buffer_words < 2 * NOISE_WORDS:
+        pytest.skip("the buffer is too small")
+    load = transfer(machine.Load, g, 0, NOISE_WORDS)
+    for seed in range(10):
+        work = RandomWork(g, seed)
+        save = transfer(machine.Save, g, 0, work.written_words, buffer=Operand(NOISE_WORDS))
+        check(assemble(g, load, *work.instructions(), save))
 
 
 def test_a_program_longer_than_its_memory_goes_round_the_ring(g):

@@ -9,7 +9,7 @@ from gridbeat.npu.bench.harness import Recording
 from gridbeat.npu.bench.writes import first_wrong_write
 from gridbeat.npu.binary import Binary
 from gridbeat.npu.graph import Array
-from gridbeat.npu.machine import Engine, Store
+from gridbeat.npu.machine import Engine
 from gridbeat.npu.timing import Moment, schedule, trace
 
 
@@ -29,7 +29,8 @@ def first_mismatch(
     differences = list(_order_differences(moments, recording))
     if timed:
         differences += _cycle_differences(binary, moments, recording)
-    stores = [index for index, moment in enumerate(moments) if isinstance(binary.instructions[moment.position], Store)]
+    engines = [instruction.engine for instruction in binary.instructions]
+    stores = [index for index, moment in enumerate(moments) if engines[moment.position] is Engine.STORE]
     if wrong := first_wrong_write(binary, tensors, expected, recording, stores):
         differences.append(Difference(moments[wrong.executed].finish, wrong.executed, wrong.describe()))
     fault = f"the Verilog failed: {recording.fault}" if recording.fault else None

@@ -37,7 +37,7 @@ class WrongWrite:
 def first_wrong_write(
     binary: Binary, tensors: dict[str, Array], expected: dict[str, Array], recording: Recording, stores: list[int]
 ) -> WrongWrite | None:
-    """`stores` are the places of the stores in the order of dispatch.
+    """`stores` are the places of the store engine's instructions in the order of dispatch.
 
     Unused channels may hold anything. So a difference counts only if spoiling those bytes changes the outputs.
     """

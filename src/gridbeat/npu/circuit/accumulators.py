@@ -30,25 +30,31 @@ def access_layout(geometry: Geometry) -> StructLayout:
     return StructLayout({"valid": 1, "entry": accumulator_bits(geometry)})
 
 
+def store_signature(geometry: Geometry) -> wiring.Signature:
+    """From the store engine. A `read` has its entry on `sum` in the next cycle, and a `write` takes `total` at once."""
+    access = access_layout(geometry)
+    return wiring.Signature({"read": Out(access), "sum": In(SUM), "write": Out(access), "total": Out(SUM)})
+
+
 class Accumulators(wiring.Component):
     """A `write` takes `value` two cycles later. If a `read` went with it, `merge` joins that to the `old` value.
 
     Reads see all earlier writes, even the last cycle's. A `partial` write is only for the next cycle's read of the
-    same entry, so neither of them reaches the memory. A `store` has its entry on `stored` in the next cycle;
-    it takes the read port of its bank alone, so it can go on beside work in the other banks.
+    same entry, so neither of them reaches the memory. The `store` engine takes the ports of one bank alone, so it can
+    go on beside work in the others.
     """
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
         access = access_layout(geometry)
         computing = {"read": In(access), "write": In(access), "value": In(SUM), "merge": In(Merge), "old": Out(SUM)}
-        super().__init__({**computing, "partial": In(1), "store": In(access), "stored": Out(SUM)})
+        super().__init__({**computing, "partial": In(1), "store": In(store_signature(geometry))})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         depth = self._geometry.accumulator_entries // ACCUMULATOR_BANKS
         low = exact_log2(depth)
-        read, store = self.read, self.store
+        read, store, added = self.read, self.store.read, self.store.write
         write = register(m, register(m, self.write, "write_1"), "write_2")
         _, continued, passed_on = history(m, self.partial, 2, "partial")
         result = Signal(SUM)
@@ -58,10 +64,12 @@ class Accumulators(wiring.Component):
             storing = wire(m, store.valid & (store.entry[low:] == bank), f"storing{bank}")
             reading = read.valid & ~continued & (read.entry[low:] == bank)
             drive(m, reader, en=storing | reading, addr=Mux(storing, store.entry[:low], read.entry[:low]))
+            adding = wire(m, added.valid & (added.entry[low:] == bank), f"adding{bank}")
             writing = write.valid & ~passed_on & (write.entry[low:] == bank)
-            drive(m, writer, en=writing, addr=write.entry[:low], data=result)
+            drive(m, writer, en=adding | writing, addr=Mux(adding, added.entry, write.entry))
+            drive(m, writer, data=Mux(adding, self.store.total, result))
             outputs.append(reader.data)
-        drive(m, self, stored=select(register(m, store.entry[low:], "stored_bank"), outputs))
+        drive(m, self.store, sum=select(register(m, store.entry[low:], "stored_bank"), outputs))
 
         def written(entry: Signal) -> Signal:
             return write.valid & (write.entry == entry)

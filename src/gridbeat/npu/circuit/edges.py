@@ -6,37 +6,40 @@ from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In, Out
 
 from gridbeat.npu.circuit.array import OPERAND
-from gridbeat.npu.circuit.fill import window_layout
+from gridbeat.npu.circuit.delivery import column_entry, delivery_signature
+from gridbeat.npu.circuit.fill import window_signature
 from gridbeat.npu.circuit.formats import COORDINATE, column_bits
 from gridbeat.npu.circuit.parts import drive, index_bits, ram, register, wire
+from gridbeat.npu.graph.arithmetic import ELEMENT
 from gridbeat.npu.machine.geometry import Geometry
 
 
 def row_read_layout(geometry: Geometry) -> StructLayout:
     entry, byte = index_bits(geometry.row_entries), index_bits(geometry.slot_channels)
-    return StructLayout({"valid": 1, "entry": entry, "byte": byte, "zero": signed(8)})
+    return StructLayout({"valid": 1, "new_entry": 1, "entry": entry, "byte": byte, "zero": signed(ELEMENT.bits)})
 
 
 def column_read_layout(geometry: Geometry) -> StructLayout:
-    return StructLayout({"valid": 1, "address": column_bits(geometry), "zero": signed(8)})
+    return StructLayout({"valid": 1, "address": column_bits(geometry), "zero": signed(ELEMENT.bits)})
 
 
 class Row(wiring.Component):
     """Takes its window's taps from the slots as they pass, and feeds them to the array a byte at a time.
 
-    `operand` and `passed`, which is the next row's `read`, come a cycle after `read`. An entry is read from byte 0 on.
+    `operand` and `passed`, which is the next row's `read`, come a cycle after `read`. Only a `new_entry` is fetched.
     """
 
     def __init__(self, geometry: Geometry, index: int) -> None:
         self._geometry, self._index = geometry, index
         reads = row_read_layout(geometry)
-        filling = {"window": In(window_layout(geometry)), "slot": In(geometry.slot_channels * 8), "padding": In(8)}
-        super().__init__({**filling, "read": In(reads), "passed": Out(reads), "operand": Out(OPERAND)})
+        super().__init__(
+            {"window": In(window_signature(geometry)), "read": In(reads), "passed": Out(reads), "operand": Out(OPERAND)}
+        )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        g, window = self._geometry, self.window
-        reader, writer = ram(m, "slots", len(self.slot), g.row_entries)
+        g, window = self._geometry, self.window.tap
+        reader, writer = ram(m, "slots", len(self.window.slot), g.row_entries)
 
         taps_left, until_tap = Signal(len(window.taps)), Signal(len(window.dilation_x), reset_less=True)
         x, y_inside = Signal(COORDINATE.width, reset_less=True), Signal(reset_less=True)
@@ -53,11 +56,11 @@ class Row(wiring.Component):
         ]
         inside = y_inside & register(m, next_x < window.width, "x_inside", when=taking)
         drive(m, writer, en=register(m, taking, "writing"))
-        drive(m, writer, data=Mux(inside, self.slot, self.padding.replicate(g.slot_channels)))
+        drive(m, writer, data=Mux(inside, self.window.slot, self.window.padding.replicate(g.slot_channels)))
 
         read = register(m, self.read, "reading")
-        drive(m, reader, en=self.read.valid & (self.read.byte == 0), addr=self.read.entry)
-        byte = reader.data.word_select(read.byte, 8).as_signed()
+        drive(m, reader, en=self.read.valid & self.read.new_entry, addr=self.read.entry)
+        byte = reader.data.word_select(read.byte, ELEMENT.bits).as_signed()
         drive(m, self, passed=read, operand=Mux(read.valid, byte - read.zero, 0))
         return m
 
@@ -69,12 +72,12 @@ class Column(wiring.Component):
     `operand` is zero except after a skewed read, or a direct one with `chained`.
     """
 
-    def __init__(self, geometry: Geometry) -> None:
-        self._geometry = g = geometry
+    def __init__(self, geometry: Geometry, index: int) -> None:
+        self._geometry, self._index, g = geometry, index, geometry
         reads = column_read_layout(g)
         super().__init__(
             {
-                **{"write": In(1), "entry": In(index_bits(g.column_entries)), "bytes": In(g.tiles_per_slot * 8)},
+                "delivery": In(delivery_signature(g)),
                 **{"skewed": In(reads), "passed": Out(reads), "direct": In(reads), "chained": In(1)},
                 **{"value": Out(OPERAND), "operand": Out(OPERAND)},
             }
@@ -83,15 +86,16 @@ class Column(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         g = self._geometry
-        reader, writer = ram(m, "entries", len(self.bytes), g.column_entries)
-        drive(m, writer, en=self.write, addr=self.entry, data=self.bytes)
+        entry = column_entry(g, self.delivery.slot, self._index)
+        reader, writer = ram(m, "entries", len(entry), g.column_entries)
+        drive(m, writer, en=self.delivery.columns[self._index], addr=self.delivery.entry, data=entry)
 
         read = wire(m, Mux(self.skewed.valid, self.skewed, self.direct), "read", self.skewed.shape())
         byte_bits = g.tiles_per_slot.bit_length() - 1
         drive(m, reader, en=read.valid, addr=read.address[byte_bits:])
         place = register(m, read.address[:byte_bits], "byte", when=read.valid) if byte_bits else 0
         zero = register(m, read.zero, "zero", when=read.valid)
-        drive(m, self, value=reader.data.word_select(place, 8).as_signed() - zero)
+        drive(m, self, value=reader.data.word_select(place, ELEMENT.bits).as_signed() - zero)
         for_array = register(m, self.skewed.valid | self.chained, "for_array")
         drive(m, self, operand=Mux(for_array, self.value, 0), passed=register(m, self.skewed, "passing"))
         return m

@@ -1,4 +1,4 @@
-"""A processor's read port: it brings slots from the buffer to the rows, the columns and the requantisers' settings."""
+"""A processor's read port: it brings slots from the buffer to the memories of the rows and the columns."""
 
 from typing import Any
 
@@ -6,9 +6,11 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from gridbeat.npu import machine
 from gridbeat.npu.circuit.buffer import read_layout
+from gridbeat.npu.circuit.delivery import Transposer, delivery_signature
 from gridbeat.npu.circuit.formats import (
     COORDINATE,
     bank_bits,
@@ -22,33 +24,35 @@ from gridbeat.npu.circuit.loops import Loops, tally
 from gridbeat.npu.circuit.parts import delayed, drive, history, index_bits, pack, register, wire
 from gridbeat.npu.circuit.shares import fill_share
 from gridbeat.npu.circuit.walk import Walk, fill_levels
-from gridbeat.npu.machine.geometry import SETTING_ENTRIES, Geometry
+from gridbeat.npu.graph.arithmetic import ELEMENT
+from gridbeat.npu.machine import Memory
+from gridbeat.npu.machine.geometry import TABLE_ENTRIES, Geometry
 from gridbeat.npu.machine.latency import BUFFER_READ
 
 INSTRUCTION = dispatched_layout(machine.Engine.FILL)
 
 
-def window_layout(geometry: Geometry) -> StructLayout:
-    """Tells the rows of a slot that is `passing`. With `launch`, it is the first tap of `row`, at `x`, for `entry`."""
-    return StructLayout(
+def window_signature(geometry: Geometry) -> wiring.Signature:
+    """From the fill port to the rows. `slot`, and the `padding` that may replace it, come a cycle after `tap`.
+
+    That tells of a slot that is `passing`. With `launch`, it is the first tap of `row`, at `x`, for `entry`.
+    """
+    tap = StructLayout(
         {
             **{"passing": 1, "launch": 1, "row": index_bits(geometry.rows), "x": COORDINATE, "y_inside": 1},
             "entry": index_bits(geometry.row_entries),
             **{name: field_bits(machine.Gather, name) for name in ("taps", "dilation_x", "width")},
         }
     )
-
-
-def delivery_layout(geometry: Geometry) -> StructLayout:
-    """Where a filled slot goes: to `entry` of the `columns`, or to one of the `parts` of setting `entry`."""
-    entry = index_bits(max(geometry.column_entries, SETTING_ENTRIES))
-    return StructLayout({"columns": 1, "parts": geometry.setting_slots, "entry": entry})
+    slot = geometry.slot_channels * ELEMENT.bits
+    return wiring.Signature({"tap": Out(tap), "slot": Out(slot), "padding": Out(ELEMENT.bits)})
 
 
 class FillPort(wiring.Component):
-    """`slot`, `padding` and `delivery` come `BUFFER_READ` cycles after the slot's last word is asked for.
+    """`head` and `share` are read with `start`, and the instruction is `current` from the next cycle on.
 
-    `window` comes a cycle before them. `head` and `share` are read with `start`.
+    It gives a `read` when the word that it wants is in `bank`, and gets that `word` `BUFFER_READ` cycles later. A slot
+    goes out on `window` or `delivery` in the cycle of its last word.
     """
 
     def __init__(self, geometry: Geometry) -> None:
@@ -57,8 +61,7 @@ class FillPort(wiring.Component):
             {
                 **{"start": In(1), "head": In(INSTRUCTION), "current": In(INSTRUCTION), "share": In(fill_share(g))},
                 **{"bank": In(bank_bits(g)), "read": Out(read_layout(g)), "word": In(g.word_bytes * 8)},
-                **{"slot": Out(g.slot_channels * 8), "padding": Out(8)},
-                **{"window": Out(window_layout(g)), "delivery": Out(delivery_layout(g))},
+                **{"window": Out(window_signature(g)), "delivery": Out(delivery_signature(g))},
             }
         )
 
@@ -78,27 +81,46 @@ class FillPort(wiring.Component):
         words, arrived = [self.word], history(m, walk.step, BUFFER_READ, "asked")[-1]
         for earlier in range(1, g.slot_words):
             words.insert(0, register(m, words[0], f"earlier{earlier}", when=arrived))
-        drive(m, self, slot=Cat(*words))
+        drive(m, self.window, slot=Cat(*words))
 
         gathering, slot_ends = is_kind(self.current.word, machine.Gather), walk.step & walk.loops.ends[0]
-        self._deliver(m, walk.ready, wire(m, slot_ends & ~gathering, "filling"))
+        self._deliver(m, walk, wire(m, slot_ends & ~gathering, "filling"))
         self._launch_rows(m, walk.ready, wire(m, slot_ends & gathering, "passing"), walk.loops, x, y, jump)
         return m
 
-    def _deliver(self, m: Module, ready: Any, filling: Any) -> None:
-        g, fill, layout = self._geometry, view(machine.Fill, self.current), self.delivery.shape()
-        setting = Loops(m, "setting", [g.setting_slots], clear=ready, step=filling)
-        entry_ends, target = (
-            filling & (setting.last | ~(fill.into == machine.Memory.SETTINGS)),
-            view(machine.Fill, self.head).target,
+    def _deliver(self, m: Module, walk: Walk, filling: Any) -> None:
+        g, fill, coming = self._geometry, view(machine.Fill, self.current), view(machine.Fill, self.head)
+        into = {memory: filling & (fill.into == memory) & ~fill.transpose for memory in Memory}
+        setting = wire(m, into[Memory.SETTINGS] | into[Memory.BIASES], "setting")
+        slots = Mux(fill.into == Memory.BIASES, g.bias_slots, g.setting_slots)
+        parts = Loops(m, "parts", [slots], clear=walk.ready, step=setting)
+        first = Mux(
+            coming.into == Memory.TABLES, coming.target << exact_log2(TABLE_ENTRIES // g.table_step), coming.target
         )
-        entry = tally(m, "entry", len(self.delivery.entry), clear=ready, first=target, step=entry_ends)
-        parts = Cat(
-            filling & (fill.into == machine.Memory.SETTINGS) & (setting.numbers[0] == part + 1)
-            for part in range(g.setting_slots)
+        entry_ends = filling & ~fill.transpose & (parts.last | ~setting)
+        entry = tally(m, "entry", len(self.delivery.entry), clear=walk.ready, first=first, step=entry_ends)
+
+        def on_arrival(flag: Any, name: str) -> Any:
+            return history(m, flag, BUFFER_READ, name)[-1]
+
+        m.submodules.transposer = transposer = Transposer(g)
+        drive(
+            m, transposer, loading=on_arrival(filling & fill.transpose, "loads"), last=on_arrival(walk.ending, "last")
         )
-        delivery = pack(layout, columns=filling & ~(fill.into == machine.Memory.SETTINGS), parts=parts, entry=entry)
-        drive(m, self, delivery=delayed(m, delivery, BUFFER_READ, "delivery"))
+        drive(
+            m,
+            transposer.plain,
+            slot=self.window.slot,
+            entry=delayed(m, entry, BUFFER_READ, "entry"),
+            columns=on_arrival(into[Memory.COLUMNS], "to_columns").replicate(g.cols),
+            settings=Cat(
+                on_arrival(setting & (parts.numbers[0] == part + 1), f"to_part{part}")
+                for part in range(g.setting_slots)
+            ),
+            tables=on_arrival(into[Memory.TABLES], "to_tables"),
+            addends=on_arrival(into[Memory.ADDENDS], "to_addends"),
+        )
+        wiring.connect(m, transposer.delivery, wiring.flipped(self.delivery))
 
     def _launch_rows(self, m: Module, ready: Any, passing: Any, loops: Loops, x0: Any, y0: Any, jump: Any) -> None:
         """Follows each run from one row's first tap to the next's. The rows count their further taps themselves."""
@@ -122,10 +144,10 @@ class FillPort(wiring.Component):
         ]
         plane_ends = ready | passing & loops.ends[2]
         tap_y = tally(m, "tap_y", COORDINATE, clear=plane_ends, step=run_ends, stride=gather.dilation_y)
-        entry_bits = len(self.window.entry)
+        entry_bits = len(self.window.tap.entry)
         entry = tally(m, "run_entry", entry_bits, clear=ready, first=coming.target, step=run_ends, stride=gather.taps)
-        window = pack(
-            self.window.shape(),
+        tap = pack(
+            self.window.tap.shape(),
             passing=passing,
             launch=passing & (since == 1) & (row != rows),
             row=row,
@@ -136,5 +158,5 @@ class FillPort(wiring.Component):
             dilation_x=gather.dilation_x,
             width=gather.width,
         )
-        drive(m, self, window=delayed(m, window, BUFFER_READ - 1, "window"))
-        drive(m, self, padding=delayed(m, gather.zero_point, BUFFER_READ, "padding"))
+        drive(m, self.window, tap=delayed(m, tap, BUFFER_READ - 1, "tap"))
+        drive(m, self.window, padding=delayed(m, gather.zero_point, BUFFER_READ, "padding"))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux
+from amaranth import Module, Mux
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -35,7 +35,7 @@ class Processor(wiring.Component):
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = g = geometry
         self._shares, self._fill, self._store = Shares(g), FillPort(g), StorePort(g)
-        self._rows, self._columns = [Row(g, row) for row in range(g.rows)], [Column(g) for _ in range(g.cols)]
+        self._rows, self._columns = [Row(g, row) for row in range(g.rows)], [Column(g, col) for col in range(g.cols)]
         self._accumulators = [Accumulators(g) for _ in range(g.cols)]
         self._drain, self._gate, self._vector = Drain(g), StepGate(g, COMPUTE_SHARE), VectorUnit(g)
         self.array = SystolicArray(g.rows, g.cols, g.chains)
@@ -79,7 +79,7 @@ class Processor(wiring.Component):
         return m
 
     def _connect_ports(self, m: Module) -> None:
-        g, fill, store = self._geometry, self._fill, self._store
+        fill, store = self._fill, self._store
         for name, engine in PORT_ENGINES.items():
             port, head, current = (
                 getattr(self, f"_{name}"),
@@ -89,15 +89,11 @@ class Processor(wiring.Component):
             drive(m, port, start=self.starts[engine], head=head, current=current, bank=self.bank)
             drive(m, port, share=getattr(self._shares, name))
         drive(m, fill, word=self.word)
-        drive(m, store, delivery=fill.delivery, slot=fill.slot)
         drive(m, self, read=fill.read, write=store.write, write_address=store.address)
-        for row in self._rows:
-            drive(m, row, window=fill.window, slot=fill.slot, padding=fill.padding)
-        for col, (column, accumulators) in enumerate(zip(self._columns, self._accumulators, strict=True)):
-            channels = Cat(fill.slot.word_select(tile * g.cols + col, 8) for tile in range(g.tiles_per_slot))
-            drive(m, column, write=fill.delivery.columns, entry=fill.delivery.entry, bytes=channels)
-            drive(m, accumulators, store=store.read)
-            m.d.comb += store.sums[col].eq(accumulators.stored)
+        wiring.connect(m, fill.window, *(row.window for row in self._rows))
+        wiring.connect(m, fill.delivery, store.delivery, *(column.delivery for column in self._columns))
+        for side, accumulators in zip(store.accumulators, self._accumulators, strict=True):
+            wiring.connect(m, side, accumulators.store)
 
     def _multiply(self, m: Module, dense: Any) -> None:
         array = self.array

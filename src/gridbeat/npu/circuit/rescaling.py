@@ -10,11 +10,16 @@ from amaranth.lib.wiring import In, Out
 from gridbeat.fixedpoint import Rounding
 from gridbeat.npu.circuit.array import SUM
 from gridbeat.npu.circuit.parts import clamped, drive, register, wire
+from gridbeat.npu.graph.arithmetic import ELEMENT, MULTIPLIER, SHIFT_BITS, ElementType
 
 FIRST_SHIFT = 31
 """Of the two in `Rounding.TWICE`."""
-SETTING = StructLayout({"bias": SUM, "multiplier": signed(32), "shift": 6})
-OUTPUT_RANGE = StructLayout({"zero_point": signed(8), "low": signed(8), "high": signed(8)})
+PRODUCT_BITS = SUM.width + MULTIPLIER.bits
+SCALED = ElementType(ELEMENT.bits + 2)
+"""Covers every value that a zero point can bring back into an element's range."""
+SETTING = StructLayout({"bias": SUM, "multiplier": signed(MULTIPLIER.bits), "shift": SHIFT_BITS})
+OUTPUT_RANGE = StructLayout(dict.fromkeys(("zero_point", "low", "high"), signed(ELEMENT.bits)))
+TERM_STAGES = 3
 REQUANTISER_STAGES = 4
 
 
@@ -23,41 +28,41 @@ def nudge(shift: Any, rounding: Any, negative: Any) -> Any:
 
     Rounding twice adds half of the first shift's step, and then half of the second's less one such step if negative.
     """
-    half = (Const(1) << shift)[1:63]
+    half = (Const(1) << shift)[1 : PRODUCT_BITS - 1]
     first_half = 1 << FIRST_SHIFT - 1
     twice = (rounding == Rounding.TWICE) & (shift > FIRST_SHIFT)
     away = (rounding == Rounding.AWAY) & shift.any() & negative
-    return (half + Mux(twice, Mux(negative, -first_half, first_half), Mux(away, -1, 0)))[:63]
+    return (half + Mux(twice, Mux(negative, -first_half, first_half), Mux(away, -1, 0)))[: PRODUCT_BITS - 1]
 
 
 class Requantiser(wiring.Component):
-    """Makes a `sum` into a `byte`, which comes `REQUANTISER_STAGES` cycles later.
+    """Makes a `sum` into a `value`, which comes `REQUANTISER_STAGES` cycles later and stays until the next.
 
-    `valid[n]` says that there is a value n cycles in. `setting` comes with the sum, `rounding` one cycle later and
-    `range` three.
+    `valid[n]` says that there is a sum n cycles in. `setting` comes with the sum, `rounding` one cycle later and
+    `range` three. With `whole`, two cycles in, the rescaled sum is on `term` in the next cycle, with no clamp.
     """
 
     def __init__(self) -> None:
-        settings = {"setting": In(SETTING), "rounding": In(Rounding), "range": In(OUTPUT_RANGE)}
-        super().__init__({"valid": In(REQUANTISER_STAGES), "sum": In(SUM), **settings, "byte": Out(8)})
+        settings = {"setting": In(SETTING), "rounding": In(Rounding), "whole": In(1), "range": In(OUTPUT_RANGE)}
+        results = {"term": Out(SUM), "value": Out(signed(ELEMENT.bits))}
+        super().__init__({"valid": In(REQUANTISER_STAGES), "sum": In(SUM), **settings, **results})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        value = register(m, self.sum + self.setting.bias, "biased", SUM, when=self.valid[0])
+        biased = register(m, self.sum + self.setting.bias, "biased", SUM, when=self.valid[0])
         multiplier = register(m, self.setting.multiplier, "multiplier", when=self.valid[0])
         shift = register(m, self.setting.shift, "shift_1", when=self.valid[0])
 
-        product = register(m, value * multiplier, "product", when=self.valid[1])
-        addend = register(m, nudge(shift, self.rounding, value[-1] ^ multiplier[-1]), "nudge", when=self.valid[1])
+        product = register(m, biased * multiplier, "product", when=self.valid[1])
+        addend = register(m, nudge(shift, self.rounding, biased[-1] ^ multiplier[-1]), "nudge", when=self.valid[1])
         shift = register(m, shift, "shift_2", when=self.valid[1])
 
-        # Ten bits cover every value that a zero point can bring back into a byte's range.
-        shifted = wire(m, (product.as_unsigned() + addend)[:64].as_signed() >> shift, "shifted")
-        fits = shifted[9:].all() | ~shifted[9:].any()
-        scaled = register(
-            m, Mux(fits, shifted[:10], Mux(shifted[-1], 512, 511)), "scaled", signed(10), when=self.valid[2]
-        )
+        shifted = wire(m, (product.as_unsigned() + addend)[:PRODUCT_BITS].as_signed() >> shift, "shifted")
+        signs = shifted[SCALED.bits - 1 :]
+        saturated = Mux(signs.all() | ~signs.any(), shifted, Mux(shifted[-1], SCALED.lowest, SCALED.highest))
+        scaled = register(m, saturated, "scaled", signed(SCALED.bits), when=self.valid[2])
+        drive(m, self, term=register(m, shifted, "rescaled", SUM, when=self.whole))
 
-        byte = clamped(wire(m, scaled + self.range.zero_point, "offset"), self.range.low, self.range.high)
-        drive(m, self, byte=register(m, byte, "result", 8, when=self.valid[3]))
+        value = clamped(wire(m, scaled + self.range.zero_point, "offset"), self.range.low, self.range.high)
+        drive(m, self, value=register(m, value, "result", ELEMENT.bits, when=self.valid[3]))
         return m

@@ -5,33 +5,34 @@ from typing import Any
 from amaranth import Cat, Const, Module, Mux, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import ceil_log2
+from amaranth.utils import ceil_log2, exact_log2
 
 from gridbeat.npu import machine
-from gridbeat.npu.circuit.accumulators import access, access_layout
-from gridbeat.npu.circuit.array import SUM
+from gridbeat.npu.circuit.accumulators import store_signature
+from gridbeat.npu.circuit.adding import Adder
 from gridbeat.npu.circuit.buffer import write_layout
-from gridbeat.npu.circuit.fill import delivery_layout
-from gridbeat.npu.circuit.formats import accumulator_bits, bank_bits, buffer_bits, dispatched_layout, view
+from gridbeat.npu.circuit.delivery import delivery_signature
+from gridbeat.npu.circuit.formats import accumulator_bits, bank_bits, buffer_bits, is_kind, view
 from gridbeat.npu.circuit.loops import tally
-from gridbeat.npu.circuit.parts import clamped, delayed, drive, history, pack, ram, register, wire
-from gridbeat.npu.circuit.rescaling import OUTPUT_RANGE, REQUANTISER_STAGES, SETTING, Requantiser
+from gridbeat.npu.circuit.parts import clamped, delayed, drive, history, pack, register, wire
+from gridbeat.npu.circuit.requantisers import INSTRUCTION, VALUE_STAGE, Requantisers, round_layout
 from gridbeat.npu.circuit.shares import TILE_BITS, store_share
+from gridbeat.npu.circuit.tables import Tables
 from gridbeat.npu.circuit.walk import Walk, store_levels
-from gridbeat.npu.machine.geometry import SETTING_ENTRIES, Geometry
+from gridbeat.npu.graph.arithmetic import ELEMENT
+from gridbeat.npu.machine.geometry import Geometry
 from gridbeat.npu.machine.instructions.store import STORE
 
-INSTRUCTION = dispatched_layout(machine.Engine.STORE)
-SUM_STAGE = 2
-"""Cycles from a step to its sums' entry into the requantisers."""
-WRITE_STAGE = SUM_STAGE + REQUANTISER_STAGES
+WRITE_STAGE = VALUE_STAGE + 1
+"""Cycles from a step to its write: the tables come after the requantisers."""
 assert WRITE_STAGE + 1 == STORE, "the buffer takes one more cycle to write"
 
 
 class StorePort(wiring.Component):
-    """It walks `WRITE_STAGE` cycles ahead of its `write`, whose whole address is `address`.
+    """`head` and `share` are read with `start`, and the store or addition is `current` from the next cycle on.
 
-    `head` and `share` are read with `start`. The columns' settings come from the fill port's `delivery` and `slot`.
+    A store walks `WRITE_STAGE` cycles ahead of its `write` to `bank`, whose whole address is `address`.
+    The fill port's `delivery` brings the settings, tables and addends.
     """
 
     def __init__(self, geometry: Geometry) -> None:
@@ -39,69 +40,56 @@ class StorePort(wiring.Component):
         super().__init__(
             {
                 **{"start": In(1), "head": In(INSTRUCTION), "current": In(INSTRUCTION), "share": In(store_share(g))},
-                **{"delivery": In(delivery_layout(g)), "slot": In(g.slot_channels * 8)},
-                **{"read": Out(access_layout(g)), "sums": In(SUM).array(g.cols)},
+                **{"delivery": In(delivery_signature(g)), "accumulators": Out(store_signature(g)).array(g.cols)},
                 **{"bank": In(bank_bits(g)), "write": Out(write_layout(g)), "address": Out(buffer_bits(g))},
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        g, store, coming = self._geometry, view(machine.Store, self.current), view(machine.Store, self.head)
+        g, store = self._geometry, view(machine.Store, self.current)
+        m.submodules.requantisers = requantisers = Requantisers(g)
+        m.submodules.tables = tables = Tables(g)
+        m.submodules.adder = adder = Adder(g)
+        wiring.connect(m, wiring.flipped(self.delivery), requantisers.delivery, tables.delivery, adder.delivery)
+        wiring.connect(m, adder.terms, requantisers.terms)
+        drive(m, adder, start=self.start & is_kind(self.head.word, machine.Add), current=self.current, share=self.share)
+        for col, (accumulators, value) in enumerate(zip(self.accumulators, requantisers.values, strict=True)):
+            drive(m, accumulators, read=requantisers.read, write=adder.write, total=adder.totals[col])
+            m.d.comb += [requantisers.sums[col].eq(accumulators.sum), adder.values[col].eq(value)]
+            m.d.comb += tables.values[col].eq(value)
+
         bank = wire(m, self.bank + WRITE_STAGE, "bank_ahead", len(self.bank))
-        walk = Walk(
-            m, store_levels(g, self.current), start=self.start, on=self.share.on, first=self.share.target, bank=bank
-        )
+        start = self.start & is_kind(self.head.word, machine.Store)
+        walk = Walk(m, store_levels(g, self.current), start=start, on=self.share.on, first=self.share.target, bank=bank)
         share = store_share(g)(register(m, self.share.as_value(), "shared", when=walk.ready))
-        word_ends, row_ends, tile_ends = (walk.step & ends for ends in walk.loops.ends[:3])
+        wanted, own_round = self._rounds(m, walk, share)
+        drive(m, requantisers, current=self.current, round=Mux(walk.active, own_round, adder.round))
+        drive(m, tables, valid=history(m, own_round.valid, VALUE_STAGE, "valid")[-1])
+        drive(
+            m, tables, **{name: delayed(m, getattr(store, name), VALUE_STAGE, name) for name in ("looks_up", "table")}
+        )
 
-        entry_ends = Mux(store.spread, row_ends, word_ends)
-        entry = tally(m, "entry", accumulator_bits(g), clear=walk.ready, first=coming.accumulator, step=entry_ends)
-        tile = tally(m, "tile", TILE_BITS, clear=walk.ready, step=tile_ends)
-        wanted = wire(m, walk.step & (tile < share.tiles) & (walk.loops.numbers[2] <= share.rows), "wanted")
-        valid = history(m, wanted, WRITE_STAGE, "valid")
-        drive(m, self, read=access(g, wanted, entry))
-
-        number = register(m, store.setting + tile, "setting_number", range(SETTING_ENTRIES))
-        values = self._requantise(m, valid, self._settings(m, valid[1], number))
         enables, turn = self._place(m, walk, share.channel)
         drive(m, self, address=delayed(m, walk.address, WRITE_STAGE, "address"))
-        ring = Cat(*values, Const(0, 8 * ((1 << len(turn)) - g.cols)))
-        data = Cat(ring, ring).bit_select(Cat(Const(0, 3), turn), g.word_bytes * 8)
-        enables = Mux(valid[WRITE_STAGE], enables, 0)
+        ring = Cat(*tables.results, Const(0, ELEMENT.bits * ((1 << len(turn)) - g.cols)))
+        data = Cat(ring, ring).bit_select(turn << exact_log2(ELEMENT.bits), g.word_bytes * 8)
+        writing = wire(m, history(m, wanted, WRITE_STAGE, "wanted_words")[-1], "writing")
+        enables = Mux(writing, enables, 0)
         drive(m, self, write=pack(write_layout(g), enables=enables, row=self.address[bank_bits(g) :], data=data))
         return m
 
-    def _settings(self, m: Module, reading: Any, number: Any) -> list[Any]:
-        """Each column's setting, a cycle after `reading`. Memory n keeps the nth slot of every setting as it came."""
-        g, store = self._geometry, view(machine.Store, self.current)
-        per_channel = history(m, store.per_channel.any(), SUM_STAGE, "per_channel")
-        slots = []
-        for part, filling in enumerate(self.delivery.parts):
-            reader, writer = ram(m, f"settings{part}", len(self.slot), SETTING_ENTRIES)
-            drive(m, writer, en=filling, addr=self.delivery.entry, data=self.slot)
-            drive(m, reader, en=reading & per_channel[1], addr=number)
-            slots.append(reader.data)
-        uniform = pack(SETTING, bias=store.bias, multiplier=store.multiplier, shift=store.shift)
-        uniform = delayed(m, uniform, SUM_STAGE, "uniform")
-        own = [
-            Cat(slot.word_select(tile * g.cols + col, 8) for slot in slots for tile in range(g.tiles_per_slot))
-            for col in range(g.cols)
-        ]
-        return [Mux(per_channel[SUM_STAGE], setting[: SETTING.size], uniform) for setting in own]
-
-    def _requantise(self, m: Module, valid: list[Any], settings: list[Any]) -> list[Any]:
-        store = view(machine.Store, self.current)
-        rounding = delayed(m, store.rounding, SUM_STAGE + 1, "rounding")
-        limits = pack(OUTPUT_RANGE, zero_point=store.zero_point, low=store.low, high=store.high)
-        limits = delayed(m, limits, WRITE_STAGE - 1, "range")
-        values = []
-        for col, (total, setting) in enumerate(zip(self.sums, settings, strict=True)):
-            m.submodules[f"requantiser{col}"] = unit = Requantiser()
-            drive(m, unit, valid=Cat(*valid[SUM_STAGE:WRITE_STAGE]), setting=setting, rounding=rounding, range=limits)
-            drive(m, unit, sum=register(m, total, f"sum{col}", when=valid[1]))
-            values.append(unit.byte)
-        return values
+    def _rounds(self, m: Module, walk: Walk, share: Any) -> tuple[Any, Any]:
+        """Whether this step's word is in the share, and the round that goes with the first word of a slot."""
+        g, store, coming = self._geometry, view(machine.Store, self.current), view(machine.Store, self.head)
+        word_ends, row_ends, tile_ends = (walk.step & ends for ends in walk.loops.ends[:3])
+        entry_ends = Mux(store.spread, row_ends, word_ends)
+        entry = tally(m, "entry", accumulator_bits(g), clear=walk.ready, first=coming.accumulator, step=entry_ends)
+        tile = tally(m, "tile", TILE_BITS, clear=walk.ready, step=tile_ends)
+        first = register(m, walk.ready | tile_ends, "first_of_tile", when=walk.ready | walk.step)
+        wanted = wire(m, walk.step & (tile < share.tiles) & (walk.loops.numbers[2] <= share.rows), "wanted")
+        valid = wanted & (walk.loops.numbers[0] == 1)
+        return wanted, pack(round_layout(g), valid=valid, entry=entry, first=first, tile=tile)
 
     def _place(self, m: Module, walk: Walk, share_channel: Any) -> tuple[Any, Any]:
         """At `WRITE_STAGE`: the word's bytes that are written, and the column, modulo a power of two, of its first."""

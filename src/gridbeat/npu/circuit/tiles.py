@@ -1,5 +1,7 @@
 """The dense mode: the sequencer that feeds tiles to all arrays, and the drain that takes each array's results."""
 
+from typing import Any
+
 from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.data import StructLayout
@@ -17,7 +19,14 @@ from gridbeat.npu.machine.geometry import Geometry
 
 def sums_layout(geometry: Geometry) -> StructLayout:
     """Where a tile's sums go."""
-    return StructLayout({"entry": accumulator_bits(geometry), "rows": range(geometry.rows + 1), "keep": 1})
+    return StructLayout(
+        {
+            "entry": accumulator_bits(geometry),
+            "spacing": accumulator_bits(geometry),
+            "rows": range(geometry.rows + 1),
+            "keep": 1,
+        }
+    )
 
 
 def dense_layout(geometry: Geometry) -> StructLayout:
@@ -35,15 +44,16 @@ class MultiplySequencer(wiring.Component):
         m = Module()
         g, multiply = self._geometry, view(machine.Multiply, self.current)
         ready = wire(m, ~self.active | self.ending, "ready")
-        padding, last, channels = Signal(), Signal(), Signal(range(g.slot_channels + 1))
+        padding, last, channels = Signal(), Signal(), Signal(len(multiply.last_channels))
         feeding = wire(m, self.active & ~padding, "feeding")
         operands = Loops(m, "operands", [channels, multiply.taps, multiply.planes], clear=~self.active, step=feeding)
         tiles = Loops(m, "tiles", [multiply.tiles], clear=ready, step=last)
+        last_plane = wire(m, operands.numbers[2] == multiply.planes, "last_plane")
         fresh = wire(m, ~self.active | last, "fresh")
         elapsed = Signal(range(g.rows), reset_less=True)
         long_enough = elapsed == g.rows - 1
         m.d.comb += [
-            channels.eq(Mux(operands.numbers[2] == multiply.planes, multiply.last_channels, g.slot_channels)),
+            channels.eq(Mux(last_plane, multiply.last_channels, g.slot_channels)),
             last.eq(self.active & long_enough & (padding | operands.last)),
             self.ending.eq(last & tiles.last),
         ]
@@ -54,21 +64,38 @@ class MultiplySequencer(wiring.Component):
         running(m, self.active, start=self.start, stop=self.ending)
 
         layout = self.step.shape()
-        entry = tally(m, "entry", len(self.step.row.entry), clear=fresh, step=feeding & operands.ends[0])
         operand = tally(m, "operand", column_bits(g), clear=fresh, step=feeding, stride=multiply.column_step)
         address = multiply.column + tiles.cursor("address", column_bits(g), [multiply.tile_stride]) + operand
-        sums = multiply.accumulator + tiles.cursor("entry", accumulator_bits(g), [multiply.rows])
-        row = {"entry": multiply.row + entry, "byte": operands.numbers[0] - 1, "zero": multiply.row_zero}
+        bits = accumulator_bits(g)
+        # With more than one row, a tile lasts long enough for this product to get through a register.
+        tile_entries = register(m, multiply.rows[: g.rows.bit_length()] * multiply.spacing[:bits], "tile_entries", bits)
+        sums = multiply.accumulator + tiles.cursor("entry", bits, [tile_entries if g.rows > 1 else multiply.spacing])
         step = pack(
             layout,
             active=self.active,
             last=last,
-            row=pack(row_read_layout(g), valid=feeding, **row),
+            row=self._read_row(m, operands, feeding, fresh, last_plane),
             column=pack(column_read_layout(g), valid=feeding, address=address, zero=multiply.column_zero),
-            sums=pack(sums_layout(g), entry=sums, rows=multiply.rows, keep=multiply.keep > 0),
+            sums=pack(sums_layout(g), entry=sums, spacing=multiply.spacing, rows=multiply.rows, keep=multiply.keep > 0),
         )
         drive(m, self, step=step)
         return m
+
+    def _read_row(self, m: Module, operands: Loops, feeding: Any, fresh: Any, last_plane: Any) -> Any:
+        g, multiply, read = self._geometry, view(machine.Multiply, self.current), self.step.row
+        tap_ends = wire(m, feeding & operands.ends[0], "tap_ends")
+        new_tap = register(m, fresh | tap_ends, "new_tap")
+        byte = Signal(len(read.byte))
+        entry_ends = wire(m, byte + 1 == Mux(multiply.entry_bytes, multiply.entry_bytes, g.slot_channels), "entry_ends")
+        crosses = wire(m, feeding & last_plane & entry_ends, "crosses")
+        next_byte = register(m, Mux(crosses, 0, byte + 1), "next_byte", len(byte), when=feeding)
+        m.d.comb += byte.eq(Mux(new_tap, Mux(last_plane, multiply.first_byte, 0), next_byte))
+
+        stride = Mux(last_plane, multiply.tap_entries, 1)
+        tap = tally(m, "tap_entry", len(read.entry), clear=fresh, step=tap_ends, stride=stride)
+        in_tap = tally(m, "entry_in_tap", len(read.entry), clear=fresh | tap_ends, step=crosses)
+        new_entry, entry = new_tap | register(m, crosses, "crossed"), multiply.row + tap + in_tap
+        return pack(read.shape(), valid=feeding, new_entry=new_entry, entry=entry, byte=byte, zero=multiply.row_zero)
 
 
 class Drain(wiring.Component):
@@ -90,7 +117,9 @@ class Drain(wiring.Component):
         rows_left = Signal(len(held.rows))
         draining = wire(m, rows_left.any(), "draining")
         m.d.sync += rows_left.eq(Mux(loading, held.rows, rows_left - draining))
-        write = access(g, draining, tally(m, "entry", len(held.entry), clear=loading, first=held.entry, step=draining))
+        spacing = register(m, held.spacing, "spacing", when=loading)
+        entry = tally(m, "entry", len(held.entry), clear=loading, first=held.entry, step=draining, stride=spacing)
+        write = access(g, draining, entry)
         keeps = history(m, register(m, held.keep, "keep", when=loading), g.cols - 1, "keeps")
         for col in range(g.cols):
             m.d.comb += [self.writes[col].eq(write), self.keeps[col].eq(keeps[col])]

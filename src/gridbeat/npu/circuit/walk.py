@@ -6,11 +6,13 @@ from amaranth import Const, Module, Mux, Signal
 from amaranth.lib import wiring
 
 from gridbeat.npu import machine
+from gridbeat.npu.circuit.adding import AddLoops
 from gridbeat.npu.circuit.formats import bank_bits, is_kind, view
 from gridbeat.npu.circuit.loops import Loops, running, tally
 from gridbeat.npu.circuit.parts import drive, history, register, wire
 from gridbeat.npu.circuit.queues import engine_ports
 from gridbeat.npu.machine.geometry import Geometry
+from gridbeat.npu.machine.instructions.add import ADD_TAIL
 from gridbeat.npu.machine.instructions.fill import FILL
 from gridbeat.npu.machine.instructions.store import STORE
 
@@ -67,7 +69,22 @@ class PortTimer(wiring.Component):
         g, storing = self._geometry, self._engine is machine.Engine.STORE
         levels = store_levels(g, self.current) if storing else fill_levels(m, g, self.current)
         bank = tally(m, "bank", bank_bits(g), clear=self.free, first=1, step=1)
-        walk = Walk(m, levels, start=self.start, on=1, first=Const(0, len(bank)), bank=bank)
-        finishing = history(m, walk.ending, (STORE if storing else FILL) - 1, "ended")[-1]
-        drive(m, self, free=walk.ready, finishing=finishing)
+        adds = is_kind(self.head.word, machine.Add) if storing else Const(0)
+        walk = Walk(m, levels, start=self.start & ~adds, on=1, first=Const(0, len(bank)), bank=bank)
+        if storing:
+            added = _later(m, AddLoops(m, self.current, self.start & adds).ending, ADD_TAIL)
+            ending, finishing = walk.ending | added, history(m, walk.ending, STORE - 1, "ended")[-1] | added
+        else:
+            transposes = is_kind(self.current.word, machine.Fill) & view(machine.Fill, self.current).transpose
+            ending = walk.ending & ~transposes | _later(m, walk.ending & transposes, g.cols)
+            finishing = history(m, ending, FILL - 1, "ended")[-1]
+        busy = Signal()
+        running(m, busy, start=self.start, stop=ending)
+        drive(m, self, free=~busy | ending, finishing=finishing)
         return m
+
+
+def _later(m: Module, pulse: Any, cycles: int) -> Any:
+    left = Signal(range(cycles + 1))
+    m.d.sync += left.eq(Mux(pulse, cycles, left - left.any()))
+    return left == 1

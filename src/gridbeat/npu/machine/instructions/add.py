@@ -11,7 +11,7 @@ from gridbeat.npu.machine.latency import Duration
 
 ADD_PASSES = 3
 """Through a column's requantiser, for each entry: the sum, the addend, and the sum's value."""
-ADD_TAIL = 9
+ADD_TAIL = 8
 """From the last step to the last write. It counts as busy, so that the next instruction finds every result."""
 
 

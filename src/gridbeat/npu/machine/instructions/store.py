@@ -16,7 +16,7 @@ from gridbeat.npu.machine.instructions.port import PortInstruction
 from gridbeat.npu.machine.instructions.requantising import Requantising
 from gridbeat.npu.machine.latency import Duration, port_cycles
 
-STORE = 7
+STORE = 8
 """From the last step to the last write."""
 
 

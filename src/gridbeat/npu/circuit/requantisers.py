@@ -1,0 +1,108 @@
+"""All columns' requantisers, with their memories of settings. Stores and additions share them."""
+
+from typing import Any
+
+from amaranth import Cat, Module, Mux, signed
+from amaranth.lib import wiring
+from amaranth.lib.data import StructLayout
+from amaranth.lib.wiring import In, Out
+
+from gridbeat.fixedpoint import Rounding
+from gridbeat.npu import machine
+from gridbeat.npu.circuit.accumulators import access, access_layout
+from gridbeat.npu.circuit.array import OPERAND, SUM
+from gridbeat.npu.circuit.delivery import column_entry, delivery_signature
+from gridbeat.npu.circuit.formats import accumulator_bits, dispatched_layout, view
+from gridbeat.npu.circuit.parts import delayed, drive, history, index_bits, pack, ram, register, wire
+from gridbeat.npu.circuit.rescaling import OUTPUT_RANGE, REQUANTISER_STAGES, SETTING, TERM_STAGES, Requantiser
+from gridbeat.npu.graph.arithmetic import ELEMENT, MULTIPLIER, SHIFT_BITS, TERM_SHIFT
+from gridbeat.npu.machine import PerChannel
+from gridbeat.npu.machine.geometry import SETTING_ENTRIES, Geometry
+
+INSTRUCTION = dispatched_layout(machine.Engine.STORE)
+SUM_STAGE = 2
+"""Cycles from a round to its sums' entry into the requantisers."""
+VALUE_STAGE = SUM_STAGE + REQUANTISER_STAGES
+TERM_LATENCY = 1 + TERM_STAGES
+
+
+def round_layout(geometry: Geometry) -> StructLayout:
+    """An `entry` of the accumulators to requantise. It may be the `first` of its `tile`."""
+    entry, tile = accumulator_bits(geometry), index_bits(SETTING_ENTRIES)
+    return StructLayout({"valid": 1, "entry": entry, "first": 1, "tile": tile})
+
+
+def terms_signature(geometry: Geometry) -> wiring.Signature:
+    """Asks for `scale_operands` of each column's operand. The `results` come `TERM_LATENCY` cycles after `valid`."""
+    factor = {"multiplier": Out(signed(MULTIPLIER.bits)), "shift": Out(SHIFT_BITS)}
+    columns = {"operands": Out(OPERAND).array(geometry.cols), "results": In(SUM).array(geometry.cols)}
+    return wiring.Signature({"valid": Out(1), **factor, **columns})
+
+
+class Requantisers(wiring.Component):
+    """A `round` of the `current` instruction gives a `read` at once, and takes its `sums` in the next cycle.
+
+    Its `values` come `VALUE_STAGE` cycles after it, and stay until the next round's. `terms` may be asked for in any
+    cycle that does not follow a round.
+    """
+
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = g = geometry
+        super().__init__(
+            {
+                **{"current": In(INSTRUCTION), "round": In(round_layout(g)), "delivery": In(delivery_signature(g))},
+                **{"read": Out(access_layout(g)), "sums": In(SUM).array(g.cols)},
+                **{"values": Out(signed(ELEMENT.bits)).array(g.cols), "terms": In(terms_signature(g))},
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        # An addition has the requantising fields in the same places.
+        g, store, terms = self._geometry, view(machine.Store, self.current), self.terms
+        drive(m, self, read=access(g, self.round.valid, self.round.entry))
+        rounds = history(m, self.round.valid, VALUE_STAGE - 1, "rounds")[1:]
+        whole = history(m, terms.valid, TERM_STAGES, "whole")
+        requantising = wire(m, rounds[0] | whole[0], "requantising")
+        valid = wire(m, Cat(rounds[1] | whole[1], rounds[2] | whole[2], *rounds[3:]), "valid")
+
+        def entering(name: str, of_term: Any, of_round: Any) -> Any:
+            chosen = Mux(terms.valid, of_term, register(m, of_round, f"round_{name}"))
+            return register(m, chosen, name, when=requantising)
+
+        uniform = pack(SETTING, bias=store.bias, multiplier=store.multiplier, shift=store.shift)
+        uniform = SETTING(entering("uniform", pack(SETTING, multiplier=terms.multiplier, shift=terms.shift), uniform))
+        per_channel = entering("per_channel", PerChannel.NONE, store.per_channel)
+        rounding = register(m, entering("rounding", Rounding.TWICE, store.rounding), "rounding_1")
+        limits = pack(OUTPUT_RANGE, zero_point=store.zero_point, low=store.low, high=store.high)
+        limits = delayed(m, limits, VALUE_STAGE - 1, "range")
+        own_bias, own_factor = per_channel != PerChannel.NONE, per_channel == PerChannel.ALL
+
+        for col, own in enumerate(self._settings(m)):
+            m.submodules[f"requantiser{col}"] = unit = Requantiser()
+            total = Mux(terms.valid, terms.operands[col] << TERM_SHIFT, self.sums[col])
+            setting = pack(
+                SETTING,
+                bias=Mux(own_bias, own.bias, uniform.bias),
+                multiplier=Mux(own_factor, own.multiplier, uniform.multiplier),
+                shift=Mux(own_factor, own.shift, uniform.shift),
+            )
+            drive(m, unit, valid=valid, sum=register(m, total, f"sum{col}", when=requantising), setting=setting)
+            drive(m, unit, rounding=rounding, whole=whole[TERM_STAGES], range=limits)
+            m.d.comb += [self.values[col].eq(unit.value), terms.results[col].eq(unit.term)]
+        return m
+
+    def _settings(self, m: Module) -> list[Any]:
+        """Each column's, from `SUM_STAGE` of a tile's first round on. Memory n keeps the nth slot of every setting."""
+        g, store, delivery = self._geometry, view(machine.Store, self.current), self.delivery
+        number = register(m, store.setting + self.round.tile, "setting_number", range(SETTING_ENTRIES))
+        new_tile = self.round.valid & self.round.first
+        reads_bias = history(m, new_tile & (store.per_channel != PerChannel.NONE), 1, "reads_bias")[1]
+        reads_factor = history(m, new_tile & (store.per_channel == PerChannel.ALL), 1, "reads_factor")[1]
+        slots = []
+        for part, filling in enumerate(delivery.settings):
+            reader, writer = ram(m, f"settings{part}", len(delivery.slot), SETTING_ENTRIES)
+            drive(m, writer, en=filling, addr=delivery.entry, data=delivery.slot)
+            drive(m, reader, en=reads_bias if part < g.bias_slots else reads_factor, addr=number)
+            slots.append(reader.data)
+        return [SETTING(Cat(column_entry(g, slot, col) for slot in slots)[: SETTING.size]) for col in range(g.cols)]
