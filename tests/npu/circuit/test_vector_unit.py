@@ -40,6 +40,7 @@ class Seen:
     starts: list = field(default_factory=list)
     finishes: list = field(default_factory=list)
     events: Counter = field(default_factory=Counter)
+    reported: Counter = field(default_factory=Counter)
 
 
 class Rig:
@@ -122,12 +123,11 @@ def check(g, program, left=WHOLE):
         finishes.append(free + latency)
     assert (seen.starts, seen.finishes) == (starts, finishes)
 
-    events = Counter()
     for instruction in program:
         rows, tiles = map(min, instruction.limits(), (left["rows"], left["tiles"]))
-        events.update(instruction.events(g, machine.Activity(1, 1, rows, [tiles], [rows * tiles])))
+        seen.reported.update(instruction.events(g, machine.Activity(1, 1, rows, [tiles], [rows * tiles])))
     for name in ("column_read_bytes", "activation_linear", "accumulator_writes"):
-        assert seen.events[name] == events[name], name
+        assert seen.events[name] == seen.reported[name], name
     return seen
 
 
@@ -191,6 +191,15 @@ def test_a_window_takes_one_write_of_its_accumulator_and_a_read_only_to_keep(kee
     g = GEOMETRIES["one column"]
     events = check(g, [pool(g, keep=Operand(keep))]).events
     assert (events["column_read_bytes"], events["accumulator_reads"], events["accumulator_writes"]) == (9, keep, 1)
+
+
+def test_the_reported_reads_are_the_circuits_and_those_of_one_store_of_each_result():
+    g = GEOMETRIES["lanes that do not divide the columns"]
+    narrow, joined = {"rows": 3, "activate": True, "channels": 3}, {"keep": Operand(1)}
+    program = [machine.Vector(**narrow), machine.Vector(rows=3, **joined), machine.Vector(**narrow, **joined)]
+    program += [softmax(g, rows=2, channels=7, accumulator=Operand(3), **ALL_PASSES)]
+    seen, results = check(g, [*program, pool(g, columns=2, accumulator=Operand(7))]), 9
+    assert seen.reported["accumulator_reads"] == seen.events["accumulator_reads"] + results * g.cols
 
 
 @on_each_geometry

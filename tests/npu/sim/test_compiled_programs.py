@@ -78,10 +78,6 @@ def test_reported_events_are_those_of_every_execution(seed):
     for layer in account(program):
         reported.update(layer.events)
     counted = count_events(program.binary)
-    if any(isinstance(i, machine.Softmax) for i in program.binary.instructions):
-        # A store reads the columns past a softmax's last channel too, which the report leaves out.
-        assert reported["accumulator_writes"] <= reported["accumulator_reads"] <= counted["accumulator_reads"]
-        del reported["accumulator_reads"], counted["accumulator_reads"]
     for name in set(NPU_EVENTS) - {"processor_cycles", "link_hops"}:
         assert reported[name] == counted[name], name
     # The report rounds each instruction's half hops down.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gridbeat.activation import Mode
 from gridbeat.npu.graph.arithmetic import LEAST_TERM_SHIFT, MULTIPLIER, SHIFT_BITS
-from gridbeat.npu.machine.activity import Activity, Events, activation_events, sum_events
+from gridbeat.npu.machine.activity import Activity, Events, activation_events
 from gridbeat.npu.machine.base import (
     Engine,
     Instruction,
@@ -15,7 +15,7 @@ from gridbeat.npu.machine.base import (
     signed,
     unsigned,
 )
-from gridbeat.npu.machine.geometry import Geometry, ceil_div
+from gridbeat.npu.machine.geometry import Geometry, ceil_div, round_up
 from gridbeat.npu.machine.instructions.vector import ACTIVATION, VECTOR
 from gridbeat.npu.machine.latency import Duration
 
@@ -76,9 +76,12 @@ class Softmax(Instruction):
         values = activity.rows * self.channels
         reads = values * (self.find_maximum + self.exponentiate)
         modes = (Mode.SOFTMAX,) * self.exponentiate + (Mode.NORMALISE,) * self.divide
+        # Only quotients are stored, and a store reads all the columns of their tiles.
+        stored = activity.rows * round_up(self.channels, geometry.cols)
         return {
             "vector_operations": reads,
             "column_read_bytes": reads,
             **activation_events(modes, values),
-            **sum_events(values * len(modes)),
+            "accumulator_writes": values * len(modes),
+            "accumulator_reads": self.divide * (values + stored),
         }

@@ -59,4 +59,8 @@ class Vector(Columnwise):
     def events(self, geometry: Geometry, activity: Activity) -> Events:
         values = sum(activity.row_tiles) * self.columns * self.working_columns(geometry)
         stages = activation_events((Mode(self.mode),), values) if self.activate else {}
-        return {"vector_operations": values, "column_read_bytes": values, **stages, **sum_events(values)}
+        sums = sum_events(values)
+        if not (self.keep.register or self.keep.offset > 0):
+            # The first term counts the store's read, which takes all columns.
+            sums["accumulator_reads"] = activity.outputs(geometry) * self.columns
+        return {"vector_operations": values, "column_read_bytes": values, **stages, **sums}
