@@ -39,7 +39,7 @@ def raw_binary(g, instructions, dram_bytes=DRAM_BYTES):
 def assemble(g, *body):
     """The body starts at instruction 2."""
     fetch = machine.Fetch(first=2, count=round_up(len(body) + 1, 2))
-    halt = machine.Wait(waits=machine.Waits(0, 0, 0, 0), halt=True)
+    halt = machine.Wait(waits=machine.Waits(0, 0, 0, 0), halt=True, layers=1)
     return raw_binary(g, [fetch, machine.Wait(waits=machine.Waits(dma=0)), *body, halt])
 
 

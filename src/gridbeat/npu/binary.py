@@ -42,7 +42,7 @@ class Binary:
     geometry: Geometry
     instructions: tuple[machine.Instruction, ...]
     layer_of: tuple[int, ...]
-    """For each instruction, the index of its layer. A `Wait` with `mark` ends each layer, the last with `halt`."""
+    """For each instruction, the index of its layer."""
     layer_names: tuple[str, ...]
     regions: tuple[Region, ...]
     inputs: dict[str, Placed]

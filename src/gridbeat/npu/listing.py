@@ -30,9 +30,13 @@ def _arguments(instruction: machine.Instruction) -> Iterator[str]:
             yield f"{field.name}={_operand(value)}"
         else:
             yield field.name if isinstance(field.default, bool) else f"{field.name}={value}"
-    waits = [f"{engine}<={lag}" for engine, lag in instruction.waits._asdict().items() if lag != machine.NO_WAIT]
+    lags = zip(machine.Engine, instruction.waits.lags, strict=True)
+    waits = [f"{engine.name.lower()}<={lag}" for engine, lag in lags if lag != machine.NO_WAIT]
+    waits += [
+        f"{engine.name.lower()} landmark" for engine in machine.Engine if instruction.waits.landmarks >> engine & 1
+    ]
     if waits:
-        yield f"after({', '.join(waits)})"
+        yield f"{'landmarks' if isinstance(instruction, machine.Begin) else 'after'}({', '.join(waits)})"
 
 
 def _printable(name: str) -> str:

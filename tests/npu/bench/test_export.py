@@ -52,7 +52,7 @@ def test_the_bench_passes_under_icarus(icarus, written):
     [
         ("expected_0.hex", lambda text: text[:-2] + "10"[text[-2] == "1"], "left 0x"),
         pytest.param("expected_0.hex", lambda text: "", "has 0 of", marks=pytest.mark.slow),
-        pytest.param("layer_cycles_0.hex", lambda text: "1", "layer 0 of segment 0 took", marks=pytest.mark.slow),
+        pytest.param("marks_0.hex", lambda text: "1", "layer 0 of segment 0 ended", marks=pytest.mark.slow),
         pytest.param("dram_0.hex", lambda text: "", "was not read", marks=pytest.mark.slow),
     ],
 )

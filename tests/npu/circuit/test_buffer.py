@@ -3,16 +3,19 @@ import pytest
 from support.assembly import geometry
 from support.stepping import step_through
 
-from gridbeat.npu.circuit.buffer import Buffer, place_of, save_latency
+from gridbeat.npu.circuit.buffer import Buffer, save_latency
 from gridbeat.npu.machine.latency import BUFFER_READ, dma_spacing
 
 WORDS = 24
 
 
-@pytest.mark.parametrize(("processors", "dram_bytes"), [(1, 2), (3, 2), (3, 8), (4, 8), (5, 4)])
-def test_every_port_moves_a_word_a_cycle_while_all_the_others_do(processors, dram_bytes):
+@pytest.mark.parametrize(
+    ("built", "processors", "dram_bytes"),
+    [(1, 1, 2), (3, 3, 2), (3, 3, 8), (4, 4, 8), (5, 5, 4), (9, 3, 2), (9, 1, 4), (9, 3, 8)],
+)
+def test_every_port_moves_a_word_a_cycle_while_all_the_others_do(built, processors, dram_bytes):
     """Each port writes a run of its own, and then reads the next port's. The DMA engine is the last."""
-    g, rng = geometry(processors, 2, 2, 2, dram_bytes), np.random.default_rng(0)
+    g, rng = geometry(built, 2, 2, 2, dram_bytes), np.random.default_rng(0)
     buffer, lanes, ports = Buffer(g), g.dma_ports, processors + 1
     starts = [100 * port + int(rng.integers(g.banks)) for port in range(ports)]
     data = rng.integers(0, 1 << 16, (ports, WORDS), dtype=np.uint16)
@@ -21,14 +24,14 @@ def test_every_port_moves_a_word_a_cycle_while_all_the_others_do(processors, dra
     cycles = [list(quiet) for _ in range(2 * reading)]
 
     def first_cycle(processor, address, earliest):
-        return earliest + (address - place_of(g, processor) - earliest) % g.banks
+        return earliest + (address - g.place(processor) - earliest) % g.rotation(processors)
 
     for port in range(processors):
         own, other = starts[port], starts[port + 1]
         for word in range(WORDS):
-            write = {"enables": 0b11, "row": (own + word) // g.banks, "data": int(data[port, word])}
+            write = {"enables": 0b11, "valid": 1, "address": own + word, "data": int(data[port, word])}
             cycles[first_cycle(port, own, 0) + word].append((buffer.writes[port], write))
-            read = {"valid": 1, "row": (other + word) // g.banks}
+            read = {"valid": 1, "address": other + word}
             cycles[first_cycle(port, other, reading) + word].append((buffer.reads[port], read))
     for beat, words in enumerate(data[-1].reshape(-1, lanes)):
         every, value = (1 << lanes) - 1, int.from_bytes(words.tobytes(), "little")
@@ -47,6 +50,7 @@ def test_every_port_moves_a_word_a_cycle_while_all_the_others_do(processors, dra
 @pytest.mark.parametrize("dram_bytes", [1, 2, 8, 128])
 def test_no_two_ports_have_the_same_place(processors, dram_bytes):
     g = geometry(processors, 2, 2, 2, dram_bytes)
-    places = [place_of(g, processor) for processor in range(processors)] + list(range(0, g.banks, dma_spacing(g)))
+    places = [g.place(processor) for processor in range(processors)] + list(range(0, g.banks, dma_spacing(g)))
     assert len(set(places)) == processors + g.dma_ports
     assert max(places) < g.banks
+    assert all(g.rotation(used) // 2 <= places[used - 1] < g.rotation(used) for used in range(1, processors + 1))

@@ -51,6 +51,8 @@ def test_a_wait_holds_across_the_wrap_of_a_count():
     "instruction",
     [
         machine.Fill(),
+        machine.Fill(runs=3, run_stride=-5, length=2, step=7, rotation=1),
+        machine.Mark(),
         machine.Fill(runs=3, run_stride=-5, length=2, step=7),
         machine.Gather(planes=2, plane_stride=40, kernel_rows=2, kernel_row_stride=11, span=3),
         machine.Store(planes=2, plane_stride=16, groups=2, rows=2, row_stride=2, inner=2, inner_stride=9),

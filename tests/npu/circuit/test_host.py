@@ -61,18 +61,20 @@ def test_a_run_is_counted_and_cannot_be_disturbed():
     async def bench(context):
         assert await read(context, host, "status") == 0
         await write(context, host, "control", 1)
-        await pulse(context, host.marking)
+        context.set(host.mark.layers, 2)
+        context.set(host.halt.layers, 3)
+        await pulse(context, host.mark.valid)
         marked = context.get(host.cycles) - 2
         await write(context, host, "control", 1)
         await write(context, host, "dram_base", 0x1000)
-        assert [await read(context, host, name) for name in ("layers", "mark_low", "dram_base")] == [1, marked, 0]
+        assert [await read(context, host, name) for name in ("layers", "mark_low", "dram_base")] == [2, marked, 0]
         assert await read(context, host, "status") == Status.BUSY
 
         await pulse(context, host.dram_error)
         halted = context.get(host.cycles)
-        await pulse(context, host.marking, host.halting)
+        await pulse(context, host.halt.valid)
         assert await read(context, host, "status") == Status.DONE | Status.DRAM_ERROR
-        assert [await read(context, host, name) for name in ("cycles_low", "cycles_high", "layers")] == [halted, 0, 2]
+        assert [await read(context, host, name) for name in ("cycles_low", "cycles_high", "layers")] == [halted, 0, 5]
 
         await write(context, host, "control", 1)
         assert [await read(context, host, name) for name in ("status", "layers")] == [Status.BUSY, 0]

@@ -19,7 +19,10 @@ pytestmark = pytest.mark.usefixtures("verilator")
 
 ALL = Waits(0, 0, 0, 0)
 EVERY = Operand(1 << 30)
-SLOW_CHIPS = [pytest.param(name, marks=pytest.mark.slow) for name in ("one PE", "3x7", "wide port", "tiny buffer")]
+SLOW_CHIPS = [
+    pytest.param(name, marks=pytest.mark.slow)
+    for name in ("one PE", "3x7", "wide port", "tiny buffer", "many processors")
+]
 
 
 @pytest.fixture(params=["tiny", *SLOW_CHIPS])
@@ -127,3 +130,67 @@ def test_a_processor_is_gated_between_tiles_that_follow_closely(g):
         transfer(machine.Save, g, 200, 100),
     ]
     check(assemble(g, *body))
+
+
+def random_job(g, rng, number):
+    """Each processor gathers pixels, multiplies them, and stores the sums in a place of its own, in two rounds."""
+
+    def draw(low, high):
+        return int(rng.integers(low, high + 1))
+
+    every = draw(1, g.processors)
+    groups, size, slot = draw(1, g.processors // every), draw(0, min(g.rows - 1, 2)), g.slot_words
+    place, plane = 3 * slot, 3 * slot * g.processors
+    rotation = g.rotation(groups * every).bit_length() - 1
+    offsets = [{f"source_{index}": draw(0, 3) for index in range(3)} for _ in range(2)]
+    window = {"rows": size + 1, "span": size + 1, "x_limit": 99, "width": draw(2, 6), "height": draw(1, 4)}
+    store = {"rows": size + 1, "row_stride": slot, "multiplier": 1, "shift": 6, "channel_high": g.slot_channels}
+    earlier = Waits(landmarks=draw(1, 15) | 1 << machine.Engine.DMA)
+    return [
+        machine.Step(updates=(Update(1, 0, 0), Update(5, 0, draw(1, 3 * every * (size + 1))))),
+        machine.Begin(
+            **{"groups": groups, "every": every, "tiles": draw(1, groups + 1), "tile_step": 1, **offsets[0]},
+            **{"target": every * place, "channel_step": g.cols, "plane_stride": plane},
+            waits=Waits(0, *(int(rng.choice([0, 1, machine.NO_WAIT])) for _ in range(3))),
+        ),
+        machine.Share(
+            **{"count": Operand(0, 5), "processors": every, "size": size, "longer": draw(0, every), **offsets[1]},
+            **{
+                "x": draw(0, 2),
+                "y": draw(0, 1),
+                "target": size * slot,
+                "extra_x": 1,
+                "extra_source": 2,
+                "extra_target": slot,
+            },
+            **{"x_limit": draw(0, 1) * 3, "wrap_y": 1, "wrap_words": 1},
+        ),
+        machine.Repeat(count=2),
+        machine.Fill(
+            source=Operand(0, 1),
+            share=draw(0, 2),
+            length=2,
+            step=draw(1, 3),
+            rotation=rotation,
+            waits=earlier._replace(compute=0),
+        ),
+        machine.Gather(**window, rotation=rotation),
+        machine.Multiply(rows=size + 1, waits=Waits(fill=0, store=0)),
+        machine.Store(target=Operand(100), rotation=rotation * draw(0, 1), waits=Waits(compute=0), **store),
+        machine.Step(updates=(Update(1, 1, every * size + 1),), closes=True),
+        machine.Mark(layers=draw(1, 2)),
+        transfer(
+            machine.Save,
+            g,
+            300 + number * 100,
+            min(100, (g.processors + 1) * plane),
+            buffer=Operand(100),
+            waits=Waits(store=0),
+        ),
+    ]
+
+
+def test_jobs_deal_their_shares_and_overlap_in_short_rotations(g):
+    rng = np.random.default_rng(3)
+    jobs = [instruction for number in range(8) for instruction in random_job(g, rng, number)]
+    check(assemble(g, transfer(machine.Load, g, 0, 200), *jobs))

@@ -40,8 +40,8 @@ def test_a_run_leaves_the_binarys_image_alone():
 
 
 def test_an_instruction_must_have_been_fetched():
-    binary = raw_binary(G, [machine.Wait(), machine.Wait(), machine.Wait(), machine.Wait(halt=True)])
-    with pytest.raises(ProgramError, match="instruction 2, in layer 'only', is not in the program memory"):
+    binary = raw_binary(G, [*[machine.Wait()] * 5, machine.Wait(halt=True)])
+    with pytest.raises(ProgramError, match="instruction 4, in layer 'only', is not in the program memory"):
         Simulator(binary).run({})
 
 
@@ -63,6 +63,10 @@ ALL_LEFT = dict.fromkeys(["length_left", "runs_left", "blocks_left"], Operand(9)
     ("instruction", "complaint"),
     [
         (machine.Assign(processor=1), "processor that the chip does not have"),
+        (machine.Begin(groups=2), "more processors"),
+        (machine.Begin(channel_step=17), "more channels"),
+        (machine.Share(processors=2), "last begin"),
+        (machine.Fill(rotation=2), "longer than the banks"),
         (machine.Step(closes=True), "closes no repeat"),
         (machine.Repeat(count=0), "count of zero"),
         (machine.Fetch(first=3), "odd"),

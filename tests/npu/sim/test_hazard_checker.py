@@ -86,6 +86,18 @@ def test_a_wait_instruction_holds_up_every_engine():
     assert not hazards(LOAD, machine.Wait(waits=Waits(dma=0)), hasty(FILL), VECTOR, STORE, SAVE)
 
 
+def test_a_landmark_covers_what_came_before_its_begin_but_for_the_lag():
+    def after(landmarks, *early, late=(), mask=1 << machine.Engine.DMA):
+        begin = machine.Begin(tiles=1, waits=landmarks), machine.Share(count=Operand(1), size=1)
+        return hazards(*early, *begin, *late, replace(FILL, waits=Waits(landmarks=mask)), VECTOR, STORE, SAVE)
+
+    other, race = replace(LOAD, buffer=Operand(9)), {"buffer: read after write"}
+    assert not after(Waits(dma=0), LOAD)
+    assert not after(Waits(dma=1), LOAD, other, late=[other])
+    assert after(Waits(dma=1), other, LOAD) == after(Waits(dma=0), late=[LOAD]) == race
+    assert after(Waits(), LOAD) == after(Waits(dma=0), LOAD, mask=0b1110) == race
+
+
 def test_another_bank_is_free_during_a_store():
     assert not hazards(LOAD, FILL, VECTOR, STORE, hasty(VECTOR, accumulator=Operand(G.accumulator_entries // 4)), SAVE)
 
@@ -98,8 +110,8 @@ def test_a_race_counts_only_in_channels_that_reach_an_output():
 
 
 def test_a_fetch_must_be_waited_for_and_so_must_the_last_instructions():
-    found = find_hazards(raw_binary(G, [machine.Fetch(first=2), machine.Wait(), machine.Wait(halt=True)]))
+    found = find_hazards(raw_binary(G, [machine.Fetch(first=4), *[machine.Wait()] * 3, machine.Wait(halt=True)]))
     assert found == [
-        "program memory: read after write: Fetch 0 (only) then Wait 2 (only)",
-        "the program halts early: Fetch 0 (only) then Wait 2 (only)",
+        "program memory: read after write: Fetch 0 (only) then Wait 4 (only)",
+        "the program halts early: Fetch 0 (only) then Wait 4 (only)",
     ]

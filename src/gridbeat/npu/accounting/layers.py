@@ -94,13 +94,14 @@ def account(compiled: Compiled) -> list[LayerReport]:
             tally.lost["control"] += instruction.control_cycles()
         if isinstance(instruction, machine.Wait):
             in_body = position in compiled.bodies
-    cycles, without_dram = (timing.schedule(binary, free_dram).layer_cycles for free_dram in (False, True))
+    timed = timing.schedule(binary)
+    cycles = timed.layer_cycles
     reports = []
     for index, layer in enumerate(compiled.segment.layers):
         tally = tallies[index]
         for job in compiled.jobs[index]:
             _count_job(job, tally)
-        tally.lost["dram"] = cycles[index] - without_dram[index]
+        tally.lost["dram"] = timed.waiting[index].dram
         reports.append(_report(layer, compiled.jobs[index], tally, cycles[index], g))
     return reports
 
@@ -123,7 +124,7 @@ def _report(layer: Layer, jobs: tuple[Job, ...], tally: _Tally, cycles: int, geo
         kind=layer.kind,
         macs=layer.macs,
         cycles=cycles,
-        utilization=useful / cycles,
+        utilization=useful / max(cycles, 1),
         processors_used=processors,
         columns_used=max(job.columns_used for job in jobs),
         rows=[tally.rows[index] for index in range(g.processors)],

@@ -21,23 +21,23 @@ Segment = tuple[Binary, dict[str, Array], dict[str, Array]]
 
 
 def write_test_bench(out: Path, segments: Sequence[Segment]) -> list[Path]:
-    """The bench runs the segments one after another, and checks every output byte and each layer's cycles."""
+    """The bench runs the segments one after another, and checks every output byte and each layer's end."""
     if not segments:
         raise InputError("every layer of the model runs on the host, so there is no test bench; leave out --model")
     binaries = [binary for binary, _, _ in segments]
     geometry = binaries[0].geometry
     files, checks = {}, []
     for index, (binary, inputs, outputs) in enumerate(segments):
-        dram, layer_cycles = binary.image.copy(), schedule(binary).layer_cycles
+        dram, timing = binary.image.copy(), schedule(binary)
         binary.write_inputs(dram, inputs)
         files[f"dram_{index}.hex"] = _beats(dram, np.ones(len(dram), bool), geometry.beat_bytes)
         files[f"expected_{index}.hex"] = _expected(binary, outputs)
-        files[f"layer_cycles_{index}.hex"] = hex_lines(layer_cycles, 48)
+        files[f"marks_{index}.hex"] = hex_lines(timing.marks, 48)
         checks.append(
             {
                 "beats": len(dram) // geometry.beat_bytes,
-                "layers": len(layer_cycles),
-                "cycles": sum(layer_cycles),
+                "layers": len(timing.marks),
+                "cycles": timing.cycles,
                 "output_bytes": sum(outputs[name].size for name in binary.outputs),
             }
         )

@@ -45,7 +45,7 @@ class Circuit:
         recording = self._record(tensors, starts=starts)
         if recording.cycles is None:
             raise ToolError(f"the NPU's Verilog failed: {recording.fault}; `gridbeat verify` names the instruction")
-        return Run(self.binary.read_outputs(recording.dram), recording.cycles, recording.layer_cycles)
+        return Run(self.binary.read_outputs(recording.dram), recording.cycles, recording.layer_cycles(self.binary))
 
     def compare(self, tensors: dict[str, Array], expected: dict[str, Array]) -> str | None:
         """The first difference from the simulator, whose outputs are `expected`. With stalls, cycles may differ."""

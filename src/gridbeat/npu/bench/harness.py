@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gridbeat.npu.binary import Binary
 from gridbeat.npu.circuit.registers import REGISTERS, Status
 from gridbeat.npu.machine import Engine
 from gridbeat.npu.machine.geometry import Geometry
@@ -30,8 +31,21 @@ class Recording:
     """A hang, or a broken rule of AXI."""
 
     @property
-    def layer_cycles(self) -> tuple[int, ...]:
-        return tuple(np.diff(self.events["cycle"][self.events["mark"] == 1], prepend=0).tolist())
+    def marks(self) -> tuple[int, ...]:
+        """The cycles in which any layers end."""
+        return tuple(self.events["cycle"][self.events["mark"] == 1].tolist())
+
+    def layer_cycles(self, binary: Binary) -> tuple[int, ...]:
+        """From the starts of the compute instructions, by the rule of `Timing`."""
+        events, layer_of = self.events, np.array(binary.layer_of)
+        computes = np.array([i.engine is Engine.COMPUTE for i in binary.instructions])
+        busy = np.array([i.duration(binary.geometry).busy for i in binary.instructions])
+        positions = events["instruction"][events["dispatch"] == 1]
+        positions = positions[computes[positions]]
+        ends = events["cycle"][events["start"] >> Engine.COMPUTE & 1 == 1] + busy[positions]
+        cycles = np.zeros(len(binary.layer_names), np.int64)
+        np.add.at(cycles, layer_of[[*positions, -1]], np.diff([0, *ends, self.cycles]))
+        return tuple(cycles.tolist())
 
 
 def build(design: Design, geometry: Geometry, trace: bool) -> Path:

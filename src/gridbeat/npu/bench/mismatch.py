@@ -39,8 +39,8 @@ def first_mismatch(
         return f"{_name(binary, moments, first.executed)} {first.what}" + (f"; {fault}" if fault else "")
     if timed and not fault and recording.cycles != moments[-1].dispatch:
         return f"the Verilog's cycle counter ends at {recording.cycles}, and the simulator's at {moments[-1].dispatch}"
-    if timed and not fault and recording.layer_cycles != schedule(binary).layer_cycles:
-        return f"layers take {recording.layer_cycles} cycles in the Verilog, not {schedule(binary).layer_cycles}"
+    if timed and not fault and recording.marks != (marks := tuple(dict.fromkeys(schedule(binary).marks))):
+        return f"layers end in cycles {recording.marks} in the Verilog, not {marks}"
     return fault
 
 

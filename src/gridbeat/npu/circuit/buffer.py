@@ -1,7 +1,5 @@
 """The shared buffer: banks that every port visits in rotation, so that no two ports ever meet."""
 
-from typing import Any
-
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.data import StructLayout
@@ -9,18 +7,18 @@ from amaranth.lib.wiring import In, Out
 
 from gridbeat.npu.circuit.formats import bank_bits, buffer_bits
 from gridbeat.npu.circuit.parts import delayed, drive, history, index_bits, pack, ram, register, rotated, select, wire
+from gridbeat.npu.circuit.router import Router
 from gridbeat.npu.machine.geometry import Geometry
 from gridbeat.npu.machine.latency import BUFFER_READ, dma_spacing
 
 
 def read_layout(geometry: Geometry) -> StructLayout:
-    """`row` is a word's address within its bank."""
-    return StructLayout({"valid": 1, "row": buffer_bits(geometry) - bank_bits(geometry)})
+    return StructLayout({"valid": 1, "address": buffer_bits(geometry)})
 
 
 def write_layout(geometry: Geometry) -> StructLayout:
-    row = buffer_bits(geometry) - bank_bits(geometry)
-    return StructLayout({"enables": geometry.word_bytes, "row": row, "data": geometry.word_bytes * 8})
+    word = geometry.word_bytes
+    return StructLayout({"valid": 1, "address": buffer_bits(geometry), "enables": word, "data": word * 8})
 
 
 def parts_of_word(geometry: Geometry) -> int:
@@ -46,11 +44,6 @@ def save_latency(geometry: Geometry) -> int:
     return dma_spacing(geometry) + 2
 
 
-def place_of(geometry: Geometry, processor: int) -> int:
-    """A processor has the banks `turn` + this. The DMA engine has every place that is a multiple of its spacing."""
-    return processor + processor // (dma_spacing(geometry) - 1) + 1
-
-
 class Bank(wiring.Component):
     """A processor's `read` has its `data` two cycles later. The DMA engine goes through the holding register, `held`.
 
@@ -64,7 +57,12 @@ class Bank(wiring.Component):
         super().__init__(
             {
                 **{"read": In(reads), "write": In(write_layout(geometry)), "data": Out(word)},
-                **{"dma_turn": In(1), "ask": In(1), "saving": In(1), "dma_row": In(reads["row"].shape)},
+                **{
+                    "dma_turn": In(1),
+                    "ask": In(1),
+                    "saving": In(1),
+                    "dma_row": In(buffer_bits(geometry) - bank_bits(geometry)),
+                },
                 **{"capture": In(parts_of_word(geometry)), "dma_data": In(word // parts_of_word(geometry))},
                 "held": Out(word),
             }
@@ -81,9 +79,14 @@ class Bank(wiring.Component):
         dma_reads = wire(m, pending & self.dma_turn & saving, "dma_reads")
         dma_writes = wire(m, pending & self.dma_turn & ~saving, "dma_writes")
 
-        drive(m, reader, en=read.valid | dma_reads, addr=Mux(self.dma_turn, row, read.row))
-        drive(m, writer, en=write.enables | dma_writes.replicate(g.word_bytes))
-        drive(m, writer, addr=Mux(self.dma_turn, row, write.row), data=Mux(self.dma_turn, self.held, write.data))
+        drive(m, reader, en=read.valid | dma_reads, addr=Mux(self.dma_turn, row, read.address[bank_bits(g) :]))
+        drive(m, writer, en=Mux(write.valid, write.enables, 0) | dma_writes.replicate(g.word_bytes))
+        drive(
+            m,
+            writer,
+            addr=Mux(self.dma_turn, row, write.address[bank_bits(g) :]),
+            data=Mux(self.dma_turn, self.held, write.data),
+        )
 
         arrived = history(m, dma_reads, 1, "arrived")[1]
         parts = []
@@ -95,7 +98,9 @@ class Bank(wiring.Component):
 
 
 class Buffer(wiring.Component):
-    """In each cycle a processor may read and write the bank `turn` + its place. Data comes `BUFFER_READ` cycles later.
+    """A processor may read and write the bank `turn` + its place, or any a whole number of rotations from that.
+
+    All reads of a cycle have the same rotation, as have all writes. Data comes `BUFFER_READ` cycles later.
 
     The DMA engine offers a `beat` in any cycle. Its words are adjacent, so they come back to a bank no sooner than one
     of its places does, and it never waits. A beat that it is saving is `saved`, `save_latency` cycles later.
@@ -119,21 +124,17 @@ class Buffer(wiring.Component):
         g = self._geometry
         banks = [Bank(g) for _ in range(g.banks)]
         m.d.sync += self.turn.eq(self.turn + 1)
-        places = {place_of(g, processor): processor for processor in range(g.processors)}
-
-        def to_banks(requests: list[Any], name: str) -> list[Any]:
-            placed = [requests[places[place]] if place in places else None for place in range(g.banks)]
-            return rotated(m, placed, self.turn, name)
-
-        reads, writes = to_banks(self.reads, "read"), to_banks(self.writes, "write")
+        places = [g.place(processor) for processor in range(g.processors)]
+        reads = Router(m, g.banks, dict(zip(places, self.reads, strict=True)), "read")
+        writes = Router(m, g.banks, dict(zip(places, self.writes, strict=True)), "write")
         for index, bank in enumerate(banks):
             m.submodules[f"bank{index}"] = bank
             dma_turn = self.turn[: index_bits(dma_spacing(g))] == index % dma_spacing(g)
-            drive(m, bank, read=reads[index], write=writes[index], dma_turn=register(m, dma_turn, f"dma_turn{index}"))
+            drive(m, bank, read=reads.arrivals[index], write=writes.arrivals[index])
+            drive(m, bank, dma_turn=register(m, dma_turn, f"dma_turn{index}"))
 
-        back = wire(m, BUFFER_READ - 1 - self.turn, "back", len(self.turn))
-        answers = rotated(m, [bank.data for bank in banks], back, "answer")
-        for place, processor in places.items():
+        answers = reads.answers([bank.data for bank in banks], BUFFER_READ - 1)
+        for processor, place in enumerate(places):
             answered = history(m, self.reads[processor].valid, BUFFER_READ - 1, f"asked{processor}")[-1]
             m.d.comb += self.words[processor].eq(register(m, answers[place], f"word{processor}", when=answered))
         self._spread_beat(m, banks)

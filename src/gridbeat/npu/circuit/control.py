@@ -10,6 +10,7 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from gridbeat.npu import machine
+from gridbeat.npu.circuit.dealer import Dealer, deal_layout
 from gridbeat.npu.circuit.formats import (
     COUNTER_BITS,
     COUNTS,
@@ -22,6 +23,7 @@ from gridbeat.npu.circuit.formats import (
     kinds_of,
     operand_names,
 )
+from gridbeat.npu.circuit.host import ENDING
 from gridbeat.npu.circuit.parts import drive, history, index_bits, pack, ram, register, select, wire
 from gridbeat.npu.circuit.queues import have_finished
 from gridbeat.npu.machine.geometry import LOOP_DEPTH, REGISTERS, Geometry
@@ -38,7 +40,8 @@ DISPATCH_BUS = StructLayout(
 """What the engines and the processors see of an instruction in the cycle of its dispatch."""
 
 BOOT_FETCH = int.from_bytes(machine.encode([machine.Fetch(first=0, count=machine.BOOT_INSTRUCTIONS)]), "little")
-LONG_AGO = 1 << COUNTER_BITS - 2
+LONG_AGO = (1 << 12) - 1
+"""A lag that is always met: no engine has so many instructions unfinished."""
 UPDATE_FIELDS = [field.name for field in fields(machine.Update)]
 
 
@@ -51,7 +54,7 @@ def program_write_layout(geometry: Geometry) -> StructLayout:
 class Control(wiring.Component):
     """An instruction is read in the cycle of the last one's dispatch, decoded in the next, and then has its turn.
 
-    The cycle after `start` is time 0. Instruction `index` leaves with `dispatching`, `marking` and `halting`.
+    The cycle after `start` is time 0. Instruction `index` leaves with `dispatching` and `halt`.
     """
 
     def __init__(self, geometry: Geometry) -> None:
@@ -61,7 +64,8 @@ class Control(wiring.Component):
             {
                 **{"start": In(1), "program": In(program_write_layout(geometry))},
                 **{"room": In(engines), "finished": In(COUNTS), "bus": Out(DISPATCH_BUS), "needed": Out(COUNTS)},
-                **{"dispatching": Out(1), "index": Out(INDEX_BITS), "marking": Out(1), "halting": Out(1)},
+                **{"dispatching": Out(1), "index": Out(INDEX_BITS), "halt": Out(ENDING)},
+                "deal": Out(deal_layout(geometry)),
             }
         )
 
@@ -72,38 +76,43 @@ class Control(wiring.Component):
         wait, step = Fields(machine.Wait, word), Fields(machine.Step, word)
         booting = history(m, self.start, 1, "booting")[1]
         decoding = history(m, reading, 1, "decoding")[1]
-        waits_for_boot, has_turn, stepping = Signal(), Signal(), Signal()
+        waits_for_boot, has_turn, lingering = Signal(), Signal(), Signal()
 
         kinds = {kind: register(m, is_kind(word, kind), f"is_{kind.__name__.lower()}") for kind in machine.KINDS}
         engines = Cat(Cat(kinds[kind] for kind in kinds_of(engine)).any() for engine in machine.Engine)
         waits_met = have_finished(self.finished, self.needed)
         going = wire(m, has_turn & Mux(kinds[machine.Wait], waits_met, ~(engines & ~self.room).any()), "going")
         push = wire(m, Mux(going, engines, 0) | booting << machine.Engine.DMA, "push", len(machine.Engine))
-        dispatched = self._count_dispatches(m, wait, push, decoding)
+        dispatched = self._count_dispatches(m, wait, push, decoding, going & kinds[machine.Begin])
 
         registers = _Registers(m, clear=self.start)
-        updated = registers.run_updates(step, decoding, has_turn & kinds[machine.Step] | stepping)
+        instruction = pack(dispatched_layout(), word=word, operands=Cat(*registers.operands(word, decoding)))
+        running, deals = has_turn | lingering, kinds[machine.Begin] | kinds[machine.Share]
+        updated = registers.run_updates(step, decoding, running & kinds[machine.Step])
+        m.submodules.dealer = dealer = Dealer(self._geometry)
+        drive(m, dealer, instruction=instruction, decoding=decoding, running=running & deals)
+        drive(m, dealer, begins=kinds[machine.Begin], shares=kinds[machine.Share])
+        unfinished = wire(m, kinds[machine.Step] & ~updated | deals & ~dealer.finished, "unfinished")
         booted = waits_for_boot & (self.finished[machine.Engine.DMA] == dispatched[machine.Engine.DMA])
-        leaving = wire(m, Mux(kinds[machine.Step], (has_turn | stepping) & updated, going), "leaving")
+        leaving = wire(m, (going | lingering) & ~unfinished, "leaving")
         self._follow_repeats(m, word, kinds, leaving, next_index, waits_for_boot)
 
-        waiting = going & kinds[machine.Wait]
-        drive(m, self, dispatching=going, halting=waiting & wait.halt, marking=waiting & (wait.mark | wait.halt))
-        m.d.comb += reading.eq(booted | leaving & ~self.halting)
+        halt = pack(ENDING, valid=going & kinds[machine.Wait] & wait.halt, layers=wait.layers)
+        drive(m, self, dispatching=going, halt=halt, deal=dealer.deal)
+        m.d.comb += reading.eq(booted | leaving & ~self.halt.valid)
         m.d.sync += [
             waits_for_boot.eq(booting | waits_for_boot & ~booted),
             has_turn.eq(decoding | has_turn & ~going),
-            stepping.eq((has_turn & kinds[machine.Step] | stepping) & ~updated),
+            lingering.eq(running & unfinished),
             self.index.eq(Mux(reading, next_index, self.index)),
         ]
-        operands = Cat(*registers.operands(word, decoding))
         bus = pack(
             DISPATCH_BUS,
             push=push,
             assign=going & kinds[machine.Assign],
             rows_done=registers.copy_of(machine.ROWS_DONE),
             tiles_done=registers.copy_of(machine.TILES_DONE),
-            instruction=pack(dispatched_layout(), word=Mux(booting, BOOT_FETCH, word), operands=operands),
+            instruction=pack(dispatched_layout(), word=Mux(booting, BOOT_FETCH, word), operands=instruction.operands),
         )
         drive(m, self, bus=bus)
         return m
@@ -121,14 +130,31 @@ class Control(wiring.Component):
         halves = [read.data.word_select(half, INSTRUCTION_BITS) for half in range(instructions)]
         return wire(m, select(self.index, halves), "word")
 
-    def _count_dispatches(self, m: Module, wait: Fields, push: Any, decoding: Any) -> list[Signal]:
-        """Turns the instruction's waits into the counts that the engines must have finished."""
-        counts = [Signal(COUNTER_BITS, name=f"{name}_dispatched") for name in machine.Waits._fields]
-        for engine, (name, count) in enumerate(zip(machine.Waits._fields, counts, strict=True)):
-            lag = getattr(wait, f"wait_{name}")
-            m.d.sync += count.eq(count + push[engine])
-            with m.If(decoding | self.start):
-                m.d.sync += self.needed[engine].eq(count - Mux(self.start | (lag == machine.NO_WAIT), LONG_AGO, lag))
+    def _count_dispatches(self, m: Module, wait: Fields, push: Any, decoding: Any, begins: Any) -> list[Signal]:
+        """Turns the instruction's waits into the counts that the engines must have finished.
+
+        A landmark is kept as its lag, which grows with each dispatch until it is `LONG_AGO`.
+        """
+        counts = []
+        for engine in machine.Engine:
+            name = engine.name.lower()
+            count, landmark = (
+                Signal(COUNTER_BITS, name=f"{name}_dispatched"),
+                Signal(range(LONG_AGO + 1), name=f"{name}_landmark"),
+            )
+            given = getattr(wait, f"wait_{name}")
+            lag = wire(m, Mux(given == machine.NO_WAIT, LONG_AGO, given), f"{name}_lag")
+            grown = Mux(push[engine] & (landmark != LONG_AGO), landmark + 1, landmark)
+            m.d.sync += [
+                count.eq(count + push[engine]),
+                landmark.eq(Mux(self.start, LONG_AGO, Mux(begins, lag, grown))),
+            ]
+            with m.If(self.start):
+                m.d.sync += self.needed[engine].eq(count - LONG_AGO)
+            with m.Elif(decoding):
+                nearer = wait.wait_landmarks[engine] & (landmark < lag)
+                m.d.sync += self.needed[engine].eq(Mux(nearer, count - landmark, count - lag))
+            counts.append(count)
         return counts
 
     def _follow_repeats(self, m: Module, word: Any, kinds: Any, leaving: Any, next_index: Any, booting: Any) -> None:

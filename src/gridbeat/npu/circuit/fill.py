@@ -74,10 +74,16 @@ class FillPort(wiring.Component):
 
         jump = Signal(buffer_bits(g))
         walk = Walk(
-            m, fill_levels(m, g, self.current, jump), start=self.start, on=share.on, first=first, bank=self.bank
+            m,
+            fill_levels(m, g, self.current, jump),
+            start=self.start,
+            on=share.on,
+            first=first,
+            bank=self.bank,
+            rotation=coming.rotation,
         )
         y = register(m, share.y + Mux(wraps, coming.stride_y, 0), "first_y", COORDINATE, when=walk.ready)
-        drive(m, self, read=pack(read_layout(g), valid=walk.step, row=walk.address[bank_bits(g) :]))
+        drive(m, self, read=pack(read_layout(g), valid=walk.step, address=walk.address))
         words, arrived = [self.word], history(m, walk.step, BUFFER_READ, "asked")[-1]
         for earlier in range(1, g.slot_words):
             words.insert(0, register(m, words[0], f"earlier{earlier}", when=arrived))

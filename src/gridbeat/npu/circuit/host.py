@@ -4,25 +4,29 @@ from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
+from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In, Out
 
 from gridbeat.npu.circuit.axi import slave_ports
 from gridbeat.npu.circuit.formats import INDEX_BITS
 from gridbeat.npu.circuit.parts import drive, first_of, register
 from gridbeat.npu.circuit.registers import CYCLE_BITS, DRAM_ALIGNMENT, REGISTERS, Status
+from gridbeat.npu.machine.base import LAYER_BITS
 
 OFFSETS = {entry.name: entry.offset for entry in REGISTERS}
+ENDING = StructLayout({"valid": 1, "layers": LAYER_BITS})
+"""A mark or a halt, and the layers that end with it."""
 
 
 class Host(wiring.Component):
-    """`cycles` is 0 in the cycle after `start`, and stops in the one with `halting`. Other addresses read as zero."""
+    """`cycles` is 0 in the cycle after `start`, and stops in the one with `halt`. Other addresses read as zero."""
 
     def __init__(self) -> None:
         super().__init__(
             {
                 **slave_ports(),
                 **{"start": Out(1), "done": Out(1), "dram_base": Out(32), "cycles": Out(CYCLE_BITS)},
-                **{"marking": In(1), "halting": In(1), "dram_error": In(1), "instruction": In(INDEX_BITS)},
+                **{"mark": In(ENDING), "halt": In(ENDING), "dram_error": In(1), "instruction": In(INDEX_BITS)},
             }
         )
 
@@ -33,11 +37,12 @@ class Host(wiring.Component):
         with m.If(self.start):
             m.d.sync += [busy.eq(1), self.done.eq(0), failed.eq(0), self.cycles.eq(0), layers.eq(0), mark.eq(0)]
         with m.Elif(busy):
-            m.d.sync += [failed.eq(failed | self.dram_error), busy.eq(~self.halting), self.done.eq(self.halting)]
-            with m.If(~self.halting):
+            m.d.sync += [failed.eq(failed | self.dram_error), busy.eq(~self.halt.valid), self.done.eq(self.halt.valid)]
+            with m.If(~self.halt.valid):
                 m.d.sync += self.cycles.eq(self.cycles + 1)
-            with m.If(self.marking):
-                m.d.sync += [layers.eq(layers + 1), mark.eq(self.cycles)]
+            for ending in self.mark, self.halt:
+                with m.If(ending.valid & ending.layers.any()):
+                    m.d.sync += [layers.eq(layers + ending.layers), mark.eq(self.cycles)]
 
         flags = {Status.BUSY: busy, Status.DONE: self.done, Status.DRAM_ERROR: failed}
         self._answer_reads(

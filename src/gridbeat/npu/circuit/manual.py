@@ -13,7 +13,7 @@ from gridbeat.npu.graph import arithmetic
 from gridbeat.npu.machine import latency
 
 TABLE = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.S)
-COMMON_FIELDS = {"opcode", *(f"wait_{engine}" for engine in machine.Waits._fields)}
+COMMON_FIELDS = {"opcode", *(f"wait_{name}" for name in machine.Waits._fields)}
 
 
 def _table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -12,11 +12,12 @@ from gridbeat.npu.circuit.array import SystolicArray
 from gridbeat.npu.circuit.buffer import read_layout, write_layout
 from gridbeat.npu.circuit.compute import columnwise_ports
 from gridbeat.npu.circuit.control import DISPATCH_BUS
+from gridbeat.npu.circuit.dealer import NUMBER_BITS, deal_layout
 from gridbeat.npu.circuit.edges import Column, Row, column_read_layout
 from gridbeat.npu.circuit.fill import FillPort
-from gridbeat.npu.circuit.formats import COORDINATE, bank_bits, buffer_bits, dispatched_layout
+from gridbeat.npu.circuit.formats import COORDINATE, bank_bits, dispatched_layout
 from gridbeat.npu.circuit.parts import drive, pack, register, wire
-from gridbeat.npu.circuit.shares import COMPUTE_SHARE, NUMBER_BITS, Shares
+from gridbeat.npu.circuit.shares import COMPUTE_SHARE, Shares
 from gridbeat.npu.circuit.steps import StepGate
 from gridbeat.npu.circuit.store import StorePort
 from gridbeat.npu.circuit.tiles import Drain
@@ -50,12 +51,13 @@ class Processor(wiring.Component):
                     "number": In(NUMBER_BITS),
                     "clear": In(1),
                     "bus": In(DISPATCH_BUS),
+                    "deal": In(deal_layout(g)),
                     "starts": In(len(machine.Engine)),
                 },
                 **instructions,
                 **columnwise_ports(g, In),
                 **{"bank": In(bank_bits(g)), "read": Out(read_layout(g)), "word": In(g.word_bytes * 8)},
-                **{"write": Out(write_layout(g)), "write_address": Out(buffer_bits(g))},
+                **{"write": Out(write_layout(g))},
             }
         )
 
@@ -67,7 +69,7 @@ class Processor(wiring.Component):
             for index, unit in enumerate(units):
                 m.submodules[f"{name}{index}"] = unit
         m.submodules.array = self.array
-        drive(m, self._shares, number=self.number, clear=self.clear, bus=self.bus, starts=self.starts)
+        drive(m, self._shares, number=self.number, clear=self.clear, bus=self.bus, deal=self.deal, starts=self.starts)
         self._connect_ports(m)
 
         share, starting = self._shares.compute, self.starts[machine.Engine.COMPUTE]
@@ -89,7 +91,7 @@ class Processor(wiring.Component):
             drive(m, port, start=self.starts[engine], head=head, current=current, bank=self.bank)
             drive(m, port, share=getattr(self._shares, name))
         drive(m, fill, word=self.word)
-        drive(m, self, read=fill.read, write=store.write, write_address=store.address)
+        drive(m, self, read=fill.read, write=store.write)
         wiring.connect(m, fill.window, *(row.window for row in self._rows))
         wiring.connect(m, fill.delivery, store.delivery, *(column.delivery for column in self._columns))
         for side, accumulators in zip(store.accumulators, self._accumulators, strict=True):

@@ -9,14 +9,13 @@ from amaranth.lib.wiring import In, Out
 
 from gridbeat.npu import machine
 from gridbeat.npu.circuit.control import DISPATCH_BUS
+from gridbeat.npu.circuit.dealer import CHANNEL_BITS, NUMBER_BITS, OFFSETS, ROW_BITS, deal_layout
 from gridbeat.npu.circuit.formats import COORDINATE, buffer_bits, field_bits, is_kind, view
 from gridbeat.npu.circuit.parts import clamped, drive, pack, register, select, wire
 from gridbeat.npu.circuit.queues import Queue
 from gridbeat.npu.machine import QUEUE_DEPTH
 from gridbeat.npu.machine.geometry import Geometry
 
-NUMBER_BITS = field_bits(machine.Assign, "processor")
-ROW_BITS = field_bits(machine.Store, "rows")
 TILE_BITS = field_bits(machine.Store, "planes") + field_bits(machine.Store, "groups")
 COMPUTE_SHARE = StructLayout({"on": 1, "rows": ROW_BITS, "tiles": TILE_BITS, "y": COORDINATE})
 
@@ -28,51 +27,42 @@ def fill_share(geometry: Geometry) -> StructLayout:
 
 def store_share(geometry: Geometry) -> StructLayout:
     """`target` includes the instruction's own."""
-    channel = field_bits(machine.Assign, "channel")
     return StructLayout(
-        {"on": 1, "rows": ROW_BITS, "tiles": TILE_BITS, "target": buffer_bits(geometry), "channel": channel}
+        {"on": 1, "rows": ROW_BITS, "tiles": TILE_BITS, "target": buffer_bits(geometry), "channel": CHANNEL_BITS}
     )
 
 
 class Shares(wiring.Component):
     """`fill`, `compute` and `store` go with the instructions at the heads of those queues, which `starts` pops.
 
-    `on` is clear for an instruction that finds the processor gated. `clear` gates it until it is assigned a share.
+    `on` is clear for an instruction that finds the processor gated. `clear` gates it until a `deal` gives it a share.
     """
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
         inputs = {"number": In(NUMBER_BITS), "clear": In(1), "bus": In(DISPATCH_BUS), "starts": In(len(machine.Engine))}
         heads = {"fill": fill_share(geometry), "compute": COMPUTE_SHARE, "store": store_share(geometry)}
-        super().__init__({**inputs, **{name: Out(layout) for name, layout in heads.items()}})
+        super().__init__(
+            {**inputs, "deal": In(deal_layout(geometry)), **{name: Out(layout) for name, layout in heads.items()}}
+        )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        instruction, address = self.bus.instruction, buffer_bits(self._geometry)
-        assign = view(machine.Assign, instruction)
-        assigning = wire(m, self.bus.assign & (assign.processor == self.number), "assigning")
-
-        def kept(name: str, shape: Any = None) -> Any:
-            return register(m, getattr(assign, name), name, shape, when=assigning)
-
-        def left(name: str, done: Any) -> Any:
-            whole = Signal(signed(32), name=name, reset_less=True)
-            m.d.sync += whole.eq(Mux(self.clear, 0, Mux(assigning, getattr(assign, name), whole)))
-            return wire(m, whole - done, f"{name}_left", signed(32))
-
-        rows, tiles = left("rows", self.bus.rows_done), left("tiles", self.bus.tiles_done)
-        on = wire(m, (rows > 0) & (tiles > 0), "on")
-        rows, tiles = clamped(rows, 0, (1 << ROW_BITS) - 1), clamped(tiles, 0, (1 << TILE_BITS) - 1)
-        x, y, sources = kept("x"), kept("y"), [kept(f"source_{number}", address) for number in range(3)]
+        instruction, share = self.bus.instruction, self._take_deals(m)
+        rows = register(m, share.rows - self.bus.rows_done, "rows_left", signed(32))
+        tiles = register(m, share.tiles - self.bus.tiles_done, "tiles_left", signed(32))
+        on = wire(m, (rows > 0) & (tiles > 0) & share.size.any() & ~is_kind(instruction.word, machine.Mark), "on")
+        rows, tiles = Mux(rows < share.size, rows, share.size), clamped(tiles, 0, (1 << TILE_BITS) - 1)
+        x, y, sources = share.x, share.y, [share.source_0, share.source_1, share.source_2]
 
         fill, gather = view(machine.Fill, instruction), view(machine.Gather, instruction)
         gathering = is_kind(instruction.word, machine.Gather)
         source = Mux(gathering, gather.source, fill.source) + select(Mux(gathering, 0, fill.share), sources)
-        target = view(machine.Store, instruction).target + kept("target", address)
+        target = view(machine.Store, instruction).target + share.target
         items = {
             machine.Engine.FILL: {"rows": rows, "source": source, "x": gather.x + x, "y": gather.y + y},
             machine.Engine.COMPUTE: {"rows": rows, "tiles": tiles, "y": y},
-            machine.Engine.STORE: {"rows": rows, "tiles": tiles, "target": target, "channel": kept("channel")},
+            machine.Engine.STORE: {"rows": rows, "tiles": tiles, "target": target, "channel": share.channel},
         }
         for engine, values in items.items():
             head = getattr(self, engine.name.lower())
@@ -82,3 +72,25 @@ class Shares(wiring.Component):
             )
             m.d.comb += head.eq(queue.head)
         return m
+
+    def _take_deals(self, m: Module) -> Any:
+        """Returns the share. A member's offsets are added to its group's as they come."""
+        deal, dealt = self.deal, self.deal.shape()
+        kept = {name: dealt[name].shape for name in (*OFFSETS, "channel", "size", "x", "y")}
+        share = Signal(StructLayout({"rows": signed(32), "tiles": signed(32), **kept}), reset_less=True)
+        joins = wire(m, deal.to_group & (deal.number <= self.number) & (self.number < deal.end), "joins")
+        group = {name: register(m, deal[name], f"group_{name}", when=joins) for name in OFFSETS}
+        member, grouped = register(m, self.number - deal.number, "member", NUMBER_BITS, when=joins), Signal()
+        with m.If(joins):
+            m.d.sync += [share.tiles.eq(deal.amount), share.channel.eq(deal.channel)]
+        with m.If(deal.to_member & grouped & (deal.number == member)):
+            m.d.sync += [share.rows.eq(deal.amount), *(share[name].eq(deal[name]) for name in ("size", "x", "y"))]
+            m.d.sync += [share[name].eq(group[name] + deal[name]) for name in OFFSETS]
+        with m.If(self.clear | deal.to_group & (deal.number == 0)):
+            m.d.sync += [share.size.eq(0), grouped.eq(0)]
+        with m.If(joins):
+            m.d.sync += grouped.eq(1)
+        assign = view(machine.Assign, self.bus.instruction)
+        with m.If(self.bus.assign & (assign.processor == self.number)):
+            m.d.sync += [share[name].eq(-1 if name == "size" else getattr(assign, name)) for name, _ in share.shape()]
+        return share

@@ -12,7 +12,7 @@ from gridbeat.npu.circuit.accumulators import store_signature
 from gridbeat.npu.circuit.adding import Adder
 from gridbeat.npu.circuit.buffer import write_layout
 from gridbeat.npu.circuit.delivery import delivery_signature
-from gridbeat.npu.circuit.formats import accumulator_bits, bank_bits, buffer_bits, is_kind, view
+from gridbeat.npu.circuit.formats import accumulator_bits, bank_bits, is_kind, view
 from gridbeat.npu.circuit.loops import tally
 from gridbeat.npu.circuit.parts import clamped, delayed, drive, history, pack, register, wire
 from gridbeat.npu.circuit.requantisers import INSTRUCTION, VALUE_STAGE, Requantisers, round_layout
@@ -31,7 +31,7 @@ assert WRITE_STAGE + 1 == STORE, "the buffer takes one more cycle to write"
 class StorePort(wiring.Component):
     """`head` and `share` are read with `start`, and the store or addition is `current` from the next cycle on.
 
-    A store walks `WRITE_STAGE` cycles ahead of its `write` to `bank`, whose whole address is `address`.
+    A store walks `WRITE_STAGE` cycles ahead of its `write` to `bank`.
     The fill port's `delivery` brings the settings, tables and addends.
     """
 
@@ -41,7 +41,7 @@ class StorePort(wiring.Component):
             {
                 **{"start": In(1), "head": In(INSTRUCTION), "current": In(INSTRUCTION), "share": In(store_share(g))},
                 **{"delivery": In(delivery_signature(g)), "accumulators": Out(store_signature(g)).array(g.cols)},
-                **{"bank": In(bank_bits(g)), "write": Out(write_layout(g)), "address": Out(buffer_bits(g))},
+                **{"bank": In(bank_bits(g)), "write": Out(write_layout(g))},
             }
         )
 
@@ -60,8 +60,9 @@ class StorePort(wiring.Component):
             m.d.comb += tables.values[col].eq(value)
 
         bank = wire(m, self.bank + WRITE_STAGE, "bank_ahead", len(self.bank))
-        start = self.start & is_kind(self.head.word, machine.Store)
-        walk = Walk(m, store_levels(g, self.current), start=start, on=self.share.on, first=self.share.target, bank=bank)
+        start, on, first = self.start & is_kind(self.head.word, machine.Store), self.share.on, self.share.target
+        rotation = view(machine.Store, self.head).rotation
+        walk = Walk(m, store_levels(g, self.current), start=start, on=on, rotation=rotation, first=first, bank=bank)
         share = store_share(g)(register(m, self.share.as_value(), "shared", when=walk.ready))
         wanted, own_round = self._rounds(m, walk, share)
         drive(m, requantisers, current=self.current, round=Mux(walk.active, own_round, adder.round))
@@ -71,12 +72,11 @@ class StorePort(wiring.Component):
         )
 
         enables, turn = self._place(m, walk, share.channel)
-        drive(m, self, address=delayed(m, walk.address, WRITE_STAGE, "address"))
+        address = delayed(m, walk.address, WRITE_STAGE, "address")
         ring = Cat(*tables.results, Const(0, ELEMENT.bits * ((1 << len(turn)) - g.cols)))
         data = Cat(ring, ring).bit_select(turn << exact_log2(ELEMENT.bits), g.word_bytes * 8)
         writing = wire(m, history(m, wanted, WRITE_STAGE, "wanted_words")[-1], "writing")
-        enables = Mux(writing, enables, 0)
-        drive(m, self, write=pack(write_layout(g), enables=enables, row=self.address[bank_bits(g) :], data=data))
+        drive(m, self, write=pack(write_layout(g), valid=writing, address=address, enables=enables, data=data))
         return m
 
     def _rounds(self, m: Module, walk: Walk, share: Any) -> tuple[Any, Any]:

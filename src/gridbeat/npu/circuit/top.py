@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from amaranth import Cat, ClockSignal, Instance, Module, ResetSignal, Signal
+from amaranth import Cat, ClockSignal, Instance, Module, Mux, ResetSignal, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from gridbeat.npu import machine
 from gridbeat.npu.circuit import axi
-from gridbeat.npu.circuit.buffer import Buffer, place_of
+from gridbeat.npu.circuit.buffer import Buffer
 from gridbeat.npu.circuit.compute import ComputeEngine, columnwise_ports
 from gridbeat.npu.circuit.control import Control
 from gridbeat.npu.circuit.dma import Dma
-from gridbeat.npu.circuit.formats import INDEX_BITS, narrowed
-from gridbeat.npu.circuit.host import Host
-from gridbeat.npu.circuit.parts import delayed, drive, register
+from gridbeat.npu.circuit.formats import INDEX_BITS, is_kind, narrowed, view
+from gridbeat.npu.circuit.host import ENDING, Host
+from gridbeat.npu.circuit.parts import delayed, drive, pack, register
 from gridbeat.npu.circuit.processor import PORT_ENGINES, Processor
 from gridbeat.npu.circuit.queues import Station
 from gridbeat.npu.circuit.registers import CYCLE_BITS
@@ -61,7 +61,10 @@ class Npu(wiring.Component):
 
         self._expose(m, "s_axil_", host, axi.slave_ports())
         self._expose(m, "m_axi_", dma, axi.master_ports(g.beat_bytes))
-        drive(m, host, marking=control.marking, halting=control.halting, dram_error=dma.error)
+        storing = stations[machine.Engine.STORE]
+        marking = storing.start & is_kind(storing.head.word, machine.Mark)
+        mark = pack(ENDING, valid=marking, layers=view(machine.Mark, storing.head).layers)
+        drive(m, host, mark=mark, halt=control.halt, dram_error=dma.error)
         drive(m, host, instruction=self.trace_instruction)
         drive(m, control, start=host.start, program=dma.program, room=Cat(station.room for station in stations))
         drive(m, control, finished=Cat(station.finished for station in stations))
@@ -71,8 +74,8 @@ class Npu(wiring.Component):
 
         processors = [self._processor(m, f"processor{index}") for index in range(g.processors)]
         for index, processor in enumerate(processors):
-            drive(m, processor, number=index, clear=host.start, bus=control.bus, starts=starts)
-            drive(m, processor, bank=buffer.turn + place_of(g, index), word=buffer.words[index])
+            drive(m, processor, number=index, clear=host.start, bus=control.bus, deal=control.deal, starts=starts)
+            drive(m, processor, bank=buffer.turn + g.place(index), word=buffer.words[index])
             drive(m, processor, **{name: getattr(compute, name) for name in columnwise_ports(g, In)})
             for name, kind in PORT_ENGINES.items():
                 drive(m, processor, **{f"{name}_head": stations[kind].head, f"{name}_current": stations[kind].current})
@@ -85,7 +88,7 @@ class Npu(wiring.Component):
             self.trace_start.eq(starts),
             self.trace_cycle.eq(host.cycles),
             self.trace_dispatch.eq(control.dispatching),
-            self.trace_mark.eq(control.marking),
+            self.trace_mark.eq(marking | control.halt.valid & control.halt.layers.any()),
         ]
         drive(m, self, trace_instruction=register(m, control.index, "dispatched", when=control.dispatching))
         self._trace_writes(m, processors)
@@ -113,10 +116,9 @@ class Npu(wiring.Component):
         """One cycle to reach the bank, and one like the rest of the trace."""
         for index, processor in enumerate(processors):
             write = delayed(m, processor.write, 2, f"traced_write{index}")
-            address = delayed(m, processor.write_address, 2, f"traced_address{index}")
             m.d.comb += [
-                self.trace_write_mask.word_select(index, len(write.enables)).eq(write.enables),
-                self.trace_write_address.word_select(index, 32).eq(address),
+                self.trace_write_mask.word_select(index, len(write.enables)).eq(Mux(write.valid, write.enables, 0)),
+                self.trace_write_address.word_select(index, 32).eq(write.address),
                 self.trace_write_data.word_select(index, len(write.data)).eq(write.data),
             ]
 

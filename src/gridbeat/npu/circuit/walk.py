@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from amaranth import Const, Module, Mux, Signal
+from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import wiring
 
 from gridbeat.npu import machine
 from gridbeat.npu.circuit.adding import AddLoops
 from gridbeat.npu.circuit.formats import bank_bits, is_kind, view
-from gridbeat.npu.circuit.loops import Loops, running, tally
+from gridbeat.npu.circuit.loops import Loops, running, up_or_down
 from gridbeat.npu.circuit.parts import drive, history, register, wire
 from gridbeat.npu.circuit.queues import engine_ports
 from gridbeat.npu.machine.geometry import Geometry
@@ -41,17 +41,22 @@ def store_levels(geometry: Geometry, instruction: Any) -> list[Level]:
 
 
 class Walk:
-    """Visits the words of nested loops from `first` on. It takes a `step` when the word at `address` is in `bank`.
+    """Visits the words of nested loops from `first` on. It takes a `step` when the word at `address` is in `bank`, or
+    a whole number of rotations from it. `rotation` is that of the instruction that starts next.
 
     It takes a `start` only if `on`. That comes late in its cycle, so registers load whenever it could: with `ready`.
     """
 
-    def __init__(self, m: Module, levels: list[Level], *, start: Any, on: Any, first: Any, bank: Any) -> None:
+    def __init__(
+        self, m: Module, levels: list[Level], *, start: Any, on: Any, rotation: Any, first: Any, bank: Any
+    ) -> None:
         self.active, self.step, self.ready = Signal(name="active"), Signal(name="step"), Signal(name="ready")
         self.loops = Loops(m, "walk", [count for count, _ in levels], clear=self.ready, step=self.step)
         offset = self.loops.cursor("offset", len(first), [stride for _, stride in levels])
         self.address = wire(m, register(m, first, "first", when=self.ready) + offset, "address", len(first))
-        m.d.comb += self.step.eq(self.active & (self.address[: len(bank)] == bank))
+        in_rotation = Cat((rotation == 0) | (rotation > bit) for bit in range(len(bank)))
+        compared = register(m, in_rotation, "compared", when=self.ready)
+        m.d.comb += self.step.eq(self.active & ~((self.address ^ bank) & compared).any())
         self.ending = wire(m, self.step & self.loops.last, "ending")
         m.d.comb += self.ready.eq(on & (~self.active | self.ending))
         running(m, self.active, start=start & on, stop=self.ending)
@@ -68,19 +73,25 @@ class PortTimer(wiring.Component):
         m = Module()
         g, storing = self._geometry, self._engine is machine.Engine.STORE
         levels = store_levels(g, self.current) if storing else fill_levels(m, g, self.current)
-        bank = tally(m, "bank", bank_bits(g), clear=self.free, first=1, step=1)
-        adds = is_kind(self.head.word, machine.Add) if storing else Const(0)
-        walk = Walk(m, levels, start=self.start & ~adds, on=1, first=Const(0, len(bank)), bank=bank)
+        bank, busy, ending = Signal(bank_bits(g), reset_less=True), Signal(), Signal()
+        m.d.sync += bank.eq(Mux(~busy | ending, 1, bank + 1))
+        running(m, busy, start=self.start, stop=ending)
+        walks = is_kind(self.head.word, machine.Store) if storing else Const(1)
+        rotation = view(machine.Store if storing else machine.Fill, self.head).rotation
+        walk = Walk(m, levels, start=self.start & walks, on=1, rotation=rotation, first=Const(0, len(bank)), bank=bank)
         if storing:
+            adds, marks = (is_kind(self.head.word, kind) for kind in (machine.Add, machine.Mark))
             added = _later(m, AddLoops(m, self.current, self.start & adds).ending, ADD_TAIL)
-            ending, finishing = walk.ending | added, history(m, walk.ending, STORE - 1, "ended")[-1] | added
+            marked = history(m, self.start & marks, 1, "marked")[-1]
+            m.d.comb += ending.eq(walk.ending | added | marked)
+            finishing = history(m, walk.ending, STORE - 1, "ended")[-1] | added | marked
+            unfinished = Signal(range(STORE + 2))
+            m.d.sync += unfinished.eq(up_or_down(unfinished, self.start, finishing))
+            drive(m, self, free=Mux(marks, unfinished == 0, ~busy | ending), finishing=finishing)
         else:
             transposes = is_kind(self.current.word, machine.Fill) & view(machine.Fill, self.current).transpose
-            ending = walk.ending & ~transposes | _later(m, walk.ending & transposes, g.cols)
-            finishing = history(m, ending, FILL - 1, "ended")[-1]
-        busy = Signal()
-        running(m, busy, start=self.start, stop=ending)
-        drive(m, self, free=~busy | ending, finishing=finishing)
+            m.d.comb += ending.eq(walk.ending & ~transposes | _later(m, walk.ending & transposes, g.cols))
+            drive(m, self, free=~busy | ending, finishing=history(m, ending, FILL - 1, "ended")[-1])
         return m
 
 

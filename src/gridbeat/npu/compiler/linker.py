@@ -49,8 +49,8 @@ class Unit:
 
     @property
     def own_length(self) -> int:
-        """With the two barriers, without prefetches."""
-        return self.setup_length + len(self.body) + len(self.saves) + 2
+        """With the two barriers and the mark, without prefetches."""
+        return self.setup_length + len(self.body) + len(self.saves) + 3
 
 
 @dataclass(frozen=True)
@@ -165,6 +165,7 @@ def link(units: Sequence[Unit], claims: Sequence[Claim], margin: int, geometry: 
     code: list[machine.Instruction] = [
         machine.Fetch(first=starts[0], count=lengths[0]),
         machine.Wait(waits=machine.Waits(dma=0)),
+        *[machine.Wait()] * (machine.BOOT_INSTRUCTIONS - 2),
     ]
     layer_of, serves, bodies = [0] * len(code), {}, set()
     for index, unit in enumerate(units):
@@ -172,7 +173,7 @@ def link(units: Sequence[Unit], claims: Sequence[Claim], margin: int, geometry: 
             serves[len(code)] = units[request.unit].layer
             code.append(prefetch(request))
         code += [*unit.job.code.prologue(unit.workspace, unit.constants, tensors), *unit.assigns]
-        code += [machine.Wait()] * (starts[index + 1] - len(code) - len(unit.body) - len(unit.saves) - 2)
+        code += [machine.Wait()] * (starts[index + 1] - len(code) - len(unit.body) - len(unit.saves) - 3)
         bodies.add(len(code))
         code += [machine.Wait(waits=machine.Waits(dma=lags[index])), *unit.body]
         for move in unit.saves:
@@ -187,7 +188,9 @@ def link(units: Sequence[Unit], claims: Sequence[Claim], margin: int, geometry: 
             code.append(save)
         last = index + 1 == len(units)
         waits = machine.Waits(0 if unit.uses_dma else machine.NO_WAIT, 0, 0, 0)
-        code.append(machine.Wait(waits=waits, mark=last or units[index + 1].layer != unit.layer, halt=last))
+        ends_layer = not last and units[index + 1].layer != unit.layer
+        code.append(machine.Mark(waits=waits) if ends_layer else machine.Wait())
+        code.append(machine.Wait(waits=waits, halt=last, layers=int(last)))
         layer_of += [unit.layer] * (len(code) - len(layer_of))
     return Linked(code, layer_of, serves, bodies, code_words, tensors)
 

@@ -11,14 +11,15 @@ from gridbeat.npu.machine.latency import DISPATCH, Duration
 INSTRUCTION_BYTES = 64
 OPCODE_BITS = 6
 REGISTER_BITS = 5
-LAG_BITS = 7
+LAG_BITS = 6
+LAYER_BITS = 16
 NO_WAIT = (1 << LAG_BITS) - 1
 
 ROWS_DONE = 1
 TILES_DONE = 2
-"""The two registers with a fixed role (see `Assign`). Register 0 is always zero, and all are zero at the start."""
+"""The two registers with a fixed role (see `Share`). Register 0 is always zero, and all are zero at the start."""
 
-BOOT_INSTRUCTIONS = 2
+BOOT_INSTRUCTIONS = 4
 """The control processor starts by running `Fetch(0, BOOT_INSTRUCTIONS)`, waiting for it, and going to instruction 0."""
 
 
@@ -43,12 +44,21 @@ class Operand(NamedTuple):
 
 
 class Waits(NamedTuple):
-    """For each engine, how many of the instructions dispatched to it before this one may still be unfinished."""
+    """For each engine, how many of the instructions dispatched to it before this one may still be unfinished.
+
+    With bit e of `landmarks` set, engine e must also have finished all up to its landmark (see `Begin`).
+    """
 
     dma: int = NO_WAIT
     fill: int = NO_WAIT
     compute: int = NO_WAIT
     store: int = NO_WAIT
+    landmarks: int = 0
+
+    @property
+    def lags(self) -> tuple[int, ...]:
+        """By engine."""
+        return self[: len(Engine)]
 
 
 def unsigned(bits: int, default: int = 0) -> Any:

@@ -10,9 +10,9 @@ from gridbeat.npu.machine.base import (
     LAG_BITS,
     OPCODE_BITS,
     REGISTER_BITS,
+    Engine,
     Instruction,
     Operand,
-    Waits,
 )
 from gridbeat.npu.machine.instructions import KINDS
 from gridbeat.npu.machine.instructions.step import UPDATES_PER_STEP, Update
@@ -45,7 +45,8 @@ def _place(kind: type[Instruction]) -> tuple[BitField, ...]:
 def _widths(kind: Any) -> Iterator[tuple[str, int, bool]]:
     for field in fields(kind):
         if field.name == "waits":
-            yield from ((f"wait_{engine}", LAG_BITS, False) for engine in Waits._fields)
+            yield from ((f"wait_{engine.name.lower()}", LAG_BITS, False) for engine in Engine)
+            yield "wait_landmarks", len(Engine), False
         elif field.name == "updates":
             yield "updates", UPDATES_PER_STEP.bit_length(), False
             for index in range(UPDATES_PER_STEP):

@@ -80,6 +80,14 @@ class Geometry:
         """Entries of a table that one slot carries."""
         return min(MAX_TABLE_STEP, 1 << self.slot_channels.bit_length() - 1)
 
+    def place(self, processor: int) -> int:
+        """In cycle t a processor's ports have bank t + this. The DMA engine's places are evenly spaced from 0 on."""
+        return processor + processor // (self.banks // self.dma_ports - 1) + 1
+
+    def rotation(self, processors_used: int) -> int:
+        """The shortest rotation that has the places of so many processors."""
+        return 1 << self.place(processors_used - 1).bit_length()
+
     @property
     def activation_steps(self) -> int:
         """Cycles in which a processor's activation units take one value from every column."""

@@ -105,7 +105,7 @@ def fill(i: Fields, g: Sizes, share: Share, state: State, processor: int) -> Non
 def _check_wrap(i: Fields, g: Sizes) -> None:
     if i.wrap_gap * g.slot_words + i.skip != i.stride_x * g.slot_words + i.wrap_words:
         raise Fault("has a gap and a skip that miss the row after a wrap")
-    if i.skip & g.banks - 1:
+    if i.skip & (1 << i.rotation if i.rotation else g.banks) - 1:
         raise Fault("skips part of a rotation")
     if (i.skip != 0) & ((i.taps - 1) * i.dilation_x >= i.wrap_gap):
         raise Fault("skips before a row has all its taps")

@@ -1,28 +1,29 @@
 """The control processor: it runs instructions one at a time, in the program's order, on every share."""
 
 import hashlib
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from gridbeat.npu import machine
 from gridbeat.npu.graph import Array
-from gridbeat.npu.sim import dma
+from gridbeat.npu.sim import dma, steering
 from gridbeat.npu.sim.chain import chain
-from gridbeat.npu.sim.decoding import Fields, decoder
+from gridbeat.npu.sim.decoding import decoder
 from gridbeat.npu.sim.dense import multiply
 from gridbeat.npu.sim.filling import fill, gather
-from gridbeat.npu.sim.kernel import Fault, inlined, njit, wrapped
+from gridbeat.npu.sim.kernel import Fault, njit, wrapped
 from gridbeat.npu.sim.state import Sizes, State
 from gridbeat.npu.sim.storing import add, store_sums
 from gridbeat.npu.sim.tables import Tables
 from gridbeat.npu.sim.vector_unit import pool, softmax, vector
 
 OPCODE_MASK = (1 << machine.layout(machine.Wait)[0].bits) - 1
-UPDATE_FIELDS = len(fields(machine.Update))
 
 WAIT, as_wait = machine.Wait.opcode, decoder(machine.Wait)
 ASSIGN, as_assign = machine.Assign.opcode, decoder(machine.Assign)
+BEGIN, as_begin = machine.Begin.opcode, decoder(machine.Begin)
+SHARE, as_share = machine.Share.opcode, decoder(machine.Share)
+MARK, as_mark = machine.Mark.opcode, decoder(machine.Mark)
 STEP, as_step = machine.Step.opcode, decoder(machine.Step)
 REPEAT, as_repeat = machine.Repeat.opcode, decoder(machine.Repeat)
 FETCH, as_fetch = machine.Fetch.opcode, decoder(machine.Fetch)
@@ -37,49 +38,6 @@ CHAIN, as_chain = machine.Chain.opcode, decoder(machine.Chain)
 POOL, as_pool = machine.Pool.opcode, decoder(machine.Pool)
 VECTOR, as_vector = machine.Vector.opcode, decoder(machine.Vector)
 SOFTMAX, as_softmax = machine.Softmax.opcode, decoder(machine.Softmax)
-
-
-@inlined
-def _assign(i: Fields, shares: Array) -> None:
-    if i.processor >= len(shares):
-        raise Fault("names a processor that the chip does not have")
-    share = shares[i.processor]
-    share.rows, share.tiles, share.x, share.y = i.rows, i.tiles, i.x, i.y
-    share.source_0, share.source_1, share.source_2 = i.source_0, i.source_1, i.source_2
-    share.target, share.channel = i.target, i.channel
-
-
-@inlined
-def _step(i: Fields, control: Any, registers: Array, loops: Array) -> None:
-    if i.updates > machine.UPDATES_PER_STEP:
-        raise Fault("has too many updates")
-    for update in range(i.updates):
-        at = len(i) - (machine.UPDATES_PER_STEP - update) * UPDATE_FIELDS
-        target, source, amount, limit, on_carry = i[at], i[at + 1], i[at + 2], i[at + 3], i[at + 4]
-        if on_carry > control.carry:
-            continue
-        value = wrapped(registers[source] + amount)
-        if limit:
-            control.carry = value >= limit
-            value -= control.carry * limit
-        registers[target] = value if target else 0
-    if i.closes:
-        if control.depth == 0:
-            raise Fault("closes no repeat")
-        loop = control.depth - 1
-        loops[loop, 1] -= 1
-        if loops[loop, 1]:
-            control.next = loops[loop, 0]
-        else:
-            control.depth = loop
-
-
-@inlined
-def _repeat(i: Fields, control: Any, loops: Array) -> None:
-    if control.depth == len(loops):
-        raise Fault("nests repeats too deeply")
-    loops[control.depth, 0], loops[control.depth, 1] = control.next, i.count
-    control.depth += 1
 
 
 def _digest_of_sources() -> str:
@@ -118,11 +76,17 @@ def _compiled(digest: str) -> Any:
                 if as_wait(code, registers).halt:
                     return True
             elif opcode == ASSIGN:
-                _assign(as_assign(code, registers), state.shares)
+                steering.assign(as_assign(code, registers), state.shares)
+            elif opcode == BEGIN:
+                steering.begin(as_begin(code, registers), g, control, state.shares)
+            elif opcode == SHARE:
+                steering.deal(as_share(code, registers), control, state.shares)
+            elif opcode == MARK:
+                steering.mark(as_mark(code, registers), control)
             elif opcode == STEP:
-                _step(as_step(code, registers), control, registers, state.loops)
+                steering.step(as_step(code, registers), control, registers, state.loops)
             elif opcode == REPEAT:
-                _repeat(as_repeat(code, registers), control, state.loops)
+                steering.repeat(as_repeat(code, registers), control, state.loops)
             elif opcode == FETCH:
                 fetch = as_fetch(code, registers)
                 dma.fetch(fetch.first, fetch.count, state.dram, state.program, state.fetched)
@@ -135,18 +99,23 @@ def _compiled(digest: str) -> Any:
             else:
                 for processor in range(g.processors):
                     share = state.shares[processor]
-                    rows_left = wrapped(share.rows - registers[machine.ROWS_DONE])
+                    rows_left = min(share.size, wrapped(share.rows - registers[machine.ROWS_DONE]))
                     tiles_left = wrapped(share.tiles - registers[machine.TILES_DONE])
                     if min(rows_left, tiles_left) <= 0:
                         continue
                     rows, columns = state.rows[processor], state.columns[processor]
                     sums, settings = state.accumulators[processor], state.settings[processor]
                     if opcode == FILL:
-                        fill(as_fill(code, registers), g, share, state, processor)
+                        filling = as_fill(code, registers)
+                        steering.check_rotation(filling.rotation, g, state.places[processor])
+                        fill(filling, g, share, state, processor)
                     elif opcode == GATHER:
-                        gather(as_gather(code, registers), g, share, rows_left, buffer, rows)
+                        window = as_gather(code, registers)
+                        steering.check_rotation(window.rotation, g, state.places[processor])
+                        gather(window, g, share, rows_left, buffer, rows)
                     elif opcode == STORE:
                         storing, look_ups = as_store(code, registers), state.tables[processor]
+                        steering.check_rotation(storing.rotation, g, state.places[processor])
                         store_sums(storing, g, share, rows_left, tiles_left, sums, settings, look_ups, buffer, journal)
                     elif opcode == ADD:
                         adding, addends = as_add(code, registers), state.addends[processor]

@@ -43,7 +43,7 @@ class Simulator:
         self.binary = binary
         self._sizes = sizes_of(binary.geometry)
         self._tables = tables_for(binary.instructions)
-        self.state = new_state(self._sizes, binary.image)
+        self.state = new_state(binary.geometry, binary.image)
         self.dram = self.state.dram.view(np.uint8)
         if scramble is not None:
             self.state.scramble(scramble)

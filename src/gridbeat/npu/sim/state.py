@@ -1,6 +1,5 @@
 """The chip's memories and registers as arrays."""
 
-from dataclasses import fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,11 +50,12 @@ class Sizes(NamedTuple):
 
 
 Share = Any
-"""A record of `SHARE`: one processor's `Assign`."""
-SHARE_FIELDS = tuple(field.name for field in fields(machine.Assign) if field.name not in ("waits", "processor"))
+"""A record of `SHARE`: what `Begin` and `Share` gave one processor."""
+OFFSETS = ("source_0", "source_1", "source_2", "target")
+SHARE_FIELDS = ("rows", "size", "tiles", "channel", "x", "y", *OFFSETS, *(f"group_{name}" for name in OFFSETS))
 SHARE = np.dtype([(name, np.int64) for name in SHARE_FIELDS])
 PIXEL = np.dtype([("maximum", np.int64), ("total", np.int64)])
-CONTROL = np.dtype([(name, np.int64) for name in ("current", "next", "executed", "depth", "carry")])
+CONTROL = np.dtype([(name, np.int64) for name in ("current", "next", "executed", "depth", "carry", "groups", "every")])
 """`current` is the instruction being executed, and `executed` counts it and those before it."""
 
 
@@ -83,6 +83,8 @@ class State(NamedTuple):
     loops: Array
     """For each open repeat, its first instruction and the rounds left."""
     shares: Array
+    places: Array
+    """Each processor's, in the buffer's rotation."""
     control: Array
     operands: Array
     stream: Array
@@ -114,7 +116,8 @@ def _memory(size: int, dtype: Any, lines: int = 1) -> Array:
     return spare[start : start + lines * size].reshape(lines, size)
 
 
-def new_state(g: Sizes, image: Array) -> State:
+def new_state(geometry: Geometry, image: Array) -> State:
+    g = sizes_of(geometry)
     setting_bytes = g.setting_slots * g.tiles_per_slot
     return State(
         dram=image.view(np.int8).copy(),
@@ -131,6 +134,7 @@ def new_state(g: Sizes, image: Array) -> State:
         registers=np.zeros(REGISTERS, np.int64),
         loops=np.zeros((LOOP_DEPTH, 2), np.int64),
         shares=np.zeros(g.processors, SHARE),
+        places=np.array([geometry.place(processor) for processor in range(g.processors)]),
         control=np.zeros(1, CONTROL),
         operands=_memory(BLOCK_ROWS * OPERAND_STRIDE, np.int16)[0],
         stream=_memory(((1 << 16) + 2 * g.rows) * LANES, np.int32)[0],

@@ -1,36 +1,13 @@
-"""When each instruction is dispatched, starts and finishes: the timing rules of the circuit."""
+"""A binary's cycles: in all, for each layer, and for each run of each instruction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from gridbeat.npu import machine
 from gridbeat.npu.binary import Binary
-from gridbeat.npu.machine import latency
-from gridbeat.npu.machine.geometry import Geometry
-
-
-class Timed(NamedTuple):
-    """What timing needs to know of an instruction."""
-
-    position: int
-    engine: int | None
-    kind: type[machine.Instruction]
-    waits: tuple[tuple[int, int], ...]
-    """(engine, lag)"""
-    control: int
-    """Cycles of the control processor."""
-    busy: int
-    latency: int
-    marks: bool
-
-
-@dataclass(frozen=True, eq=False)
-class Loop:
-    count: int
-    body: "list[Timed | Loop]"
-    engines: tuple[int, ...]
-    """Those that the body uses or waits for."""
+from gridbeat.npu.timing.clock import Clock
+from gridbeat.npu.timing.nesting import Loop, Timed, nest
 
 
 class Moment(NamedTuple):
@@ -42,135 +19,51 @@ class Moment(NamedTuple):
     finish: int
 
 
+class Waiting(NamedTuple):
+    """Why the compute engine stood idle, in cycles."""
+
+    drain: int
+    """Its last instruction's latency was waited for."""
+    buffer: int
+    """It was held while a fill or a store was at work."""
+    dram: int
+    """A transfer or a fetch was waited for."""
+    control: int
+    """The control processor had not yet brought it the next instruction."""
+
+
 @dataclass(frozen=True)
 class Timing:
+    """Time is charged along the compute engine: an instruction's layer gets its busy cycles and the gap before it.
+
+    What follows the last of them goes to the layer of the program's last instruction.
+    """
+
+    cycles: int
+    marks: tuple[int, ...]
+    """The cycle in which each layer ends."""
     layer_cycles: tuple[int, ...]
-
-    @property
-    def cycles(self) -> int:
-        return sum(self.layer_cycles)
+    waiting: tuple[Waiting, ...]
+    """Each layer's gaps."""
 
 
-def nest(
-    instructions: Sequence[machine.Instruction], geometry: Geometry, free_dram: bool = False
-) -> list[Timed | Loop]:
-    """The program as a tree of its repeats."""
-    bodies: list[list[Timed | Loop]] = [[]]
-    counts = []
-    for position, instruction in enumerate(instructions):
-        engine = None if instruction.engine is None else int(instruction.engine)
-        untimed = engine is None or (free_dram and engine == machine.Engine.DMA)
-        busy, after = (0, 0) if untimed else instruction.duration(geometry)
-        waits = tuple((index, lag) for index, lag in enumerate(instruction.waits) if lag != machine.NO_WAIT)
-        marks = isinstance(instruction, machine.Wait) and bool(instruction.mark)
-        bodies[-1].append(
-            Timed(position, engine, type(instruction), waits, instruction.control_cycles(), busy, after, marks)
-        )
-        if isinstance(instruction, machine.Repeat):
-            bodies.append([])
-            counts.append(instruction.count)
-        elif isinstance(instruction, machine.Step) and instruction.closes:
-            body = bodies.pop()
-            bodies[-1].append(Loop(counts.pop(), body, _engines_of(body)))
-    return bodies[0]
-
-
-def _engines_of(body: list[Timed | Loop]) -> tuple[int, ...]:
-    engines: set[int | None] = set()
-    for item in body:
-        engines.update(item.engines if isinstance(item, Loop) else (item.engine, *dict(item.waits)))
-    return tuple(sorted(engine for engine in engines if engine is not None))
-
-
-Flight = tuple[int, int, int, type[machine.Instruction]]
-"""An instruction's start, the end of its busy time, its finish and its kind."""
-State = tuple[tuple[Flight, ...], ...]
-
-
-class Clock:
-    """The control processor's time, and the instructions that can still delay another."""
-
-    def __init__(self, geometry: Geometry) -> None:
-        booted = latency.BOOT + sum(machine.Fetch(count=machine.BOOT_INSTRUCTIONS).duration(geometry))
-        self.now = booted + latency.DISPATCH
-        self.marks: list[int] = []
-        self._flights: list[list[Flight]] = [[] for _ in machine.Engine]
-        self._depths = [machine.QUEUE_DEPTH[engine] for engine in machine.Engine]
-        self._known: dict[tuple[Loop, State], tuple[int, State]] = {}
-
-    def dispatch(self, timed: Timed) -> tuple[int, int, int]:
-        """The dispatch, start and finish of the next instruction."""
-        _, engine, kind, waits, control, busy, after, marks = timed
-        ready = now = self.now
-        for other, lag in waits:
-            flights = self._flights[other]
-            if len(flights) > lag and flights[-1 - lag][2] > ready:
-                ready = flights[-1 - lag][2]
-        if engine is None:
-            self.now = ready + control
-            if marks:
-                self.marks.append(ready)
-            return ready, ready, ready
-        flights = self._flights[engine]
-        while flights and flights[0][2] <= now:
-            del flights[0]
-        if len(flights) >= self._depths[engine]:
-            now = max(now, flights[-self._depths[engine]][0] + latency.ROOM)
-        start = max(ready, now + latency.QUEUE)
-        if flights:
-            _, free, finish, previous = flights[-1]
-            overlaps = kind.follows_closely(previous)
-            start = max(start, free if overlaps else finish)
-        flights.append((start, start + busy, start + busy + after, kind))
-        self.now = now + control
-        return now, start, start + busy + after
-
-    def run(self, body: list[Timed | Loop]) -> None:
-        for item in body:
-            if isinstance(item, Loop):
-                self._repeat(item)
-            else:
-                self.dispatch(item)
-
-    def _repeat(self, loop: Loop) -> None:
-        """Timing is the same wherever the state is, so rounds are run only until a state comes again."""
-        began, first = self.now, self._state(loop)
-        if (loop, first) not in self._known:
-            seen: dict[State, int] = {}
-            history: list[tuple[int, State]] = []
-            state = first
-            while len(history) < loop.count and state not in seen:
-                seen[state] = len(history)
-                history.append((self.now, state))
-                self.run(loop.body)
-                state = self._state(loop)
-            end = self.now
-            if len(history) < loop.count:
-                since = seen[state]
-                periods, phase = divmod(loop.count - since, len(history) - since)
-                end, state = history[since + phase]
-                end += periods * (self.now - history[since][0])
-            self._known[loop, first] = end - began, state
-        elapsed, state = self._known[loop, first]
-        now = self.now = began + elapsed
-        for engine, flights in zip(loop.engines, state, strict=True):
-            self._flights[engine] = [(start + now, free + now, end + now, kind) for start, free, end, kind in flights]
-
-    def _state(self, loop: Loop) -> State:
-        now = self.now
-        return tuple(
-            tuple(
-                [(start - now, free - now, end - now, kind) for start, free, end, kind in self._flights[e] if end > now]
-            )
-            for e in loop.engines
-        )
-
-
-def schedule(binary: Binary, free_dram: bool = False) -> Timing:
-    """Each layer's cycles. With `free_dram` transfers take no time, which shows what DRAM costs."""
-    clock = Clock(binary.geometry)
-    clock.run(nest(binary.instructions, binary.geometry, free_dram))
-    return Timing(tuple(end - start for start, end in zip([0, *clock.marks], clock.marks, strict=False)))
+def schedule(binary: Binary) -> Timing:
+    clock, (body, busy) = Clock(binary.geometry), nest(binary)
+    clock.run(body)
+    cycles = clock.latest[0]
+    clock.charge(binary.layer_of[-1], cycles)
+    gaps = [clock.gaps.get(layer, (0, 0, 0, 0)) for layer in range(len(busy))]
+    marks: list[int] = []
+    for position, cycle in [*clock.marks.items(), (-1, cycles)]:
+        ending = binary.instructions[position]
+        assert isinstance(ending, machine.Mark | machine.Wait)
+        marks += [cycle] * ending.layers
+    return Timing(
+        cycles=cycles,
+        marks=tuple(marks),
+        layer_cycles=tuple(working + gap[0] for working, gap in zip(busy, gaps, strict=True)),
+        waiting=tuple(Waiting(drain, buffer, dram, gap - drain - buffer - dram) for gap, drain, buffer, dram in gaps),
+    )
 
 
 def trace(binary: Binary) -> Iterator[Moment]:
@@ -183,6 +76,7 @@ def trace(binary: Binary) -> Iterator[Moment]:
                 for _ in range(item.count):
                     yield from walk(item.body)
             else:
-                yield Moment(item.position, *clock.dispatch(item))
+                clock.run((item,))
+                yield Moment(item[-1], *clock.latest)
 
-    return walk(nest(binary.instructions, binary.geometry))
+    return walk(nest(binary).body)

@@ -13,7 +13,8 @@ from gridbeat.npu.machine.geometry import Geometry
 class PortInstruction(Instruction):
     """The ports rotate among 2 ** `rotation` places, or with 0 among as many as there are banks.
 
-    Only processors whose place lies in the rotation may be ungated.
+    In a rotation of R, the port at place q may use any bank b with (b - t - q) % R == 0 in cycle t. Only processors
+    whose place is below R may be ungated.
     """
 
     rotation: int = unsigned(4)

@@ -14,6 +14,9 @@ from gridbeat.npu.machine.base import (
 from gridbeat.npu.machine.geometry import Geometry
 from gridbeat.npu.machine.latency import dma_spacing
 
+IN_FLIGHT = 16
+"""The most DMA instructions that have started and not finished."""
+
 
 @dataclass(slots=True, kw_only=True, eq=False)
 class Transfer(Instruction):
