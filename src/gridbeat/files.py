@@ -25,6 +25,21 @@ def read_text(path: Path, error: type[GridbeatError]) -> str:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """The system names no file when a write fails, as on a full disk. This does."""
+    try:
+        yield path
+    except OSError as problem:
+        problem.filename = problem.filename or str(path)
+        raise
+
+
+def write_text(path: Path, text: str) -> None:
+    with writing(path):
+        path.write_text(text, encoding="utf-8")
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch file that takes the place of `path` only if the block succeeds. A bad path fails before the block."""
     if path.is_dir():
@@ -43,5 +58,9 @@ def replacing(path: Path) -> Iterator[Path]:
         if target.exists():
             shutil.copymode(target, scratch)
         scratch.replace(target)
+    except OSError as problem:
+        if problem.filename in (scratch, str(scratch)):
+            problem.filename = str(path)
+        raise
     finally:
         scratch.unlink(missing_ok=True)

@@ -36,9 +36,9 @@ def summing(size, batch):
 
 
 def test_a_short_last_batch_is_filled_and_its_extra_results_dropped():
-    calls, x = [], np.arange(10, dtype=np.float32).reshape(5, 2)
-    outputs = batches.run_graph(summing(2, 3), {"x": x}, None, lambda *call: calls.append(call))
-    assert (outputs["y"].tolist(), calls) == ([1, 5, 9, 13, 17], [(3, 5), (5, 5)])
+    x = np.arange(10, dtype=np.float32).reshape(5, 2)
+    outputs = batches.run_graph(summing(2, 3), {"x": x}, None)
+    assert outputs["y"].tolist() == [1, 5, 9, 13, 17]
 
 
 def test_working_memory_does_not_grow_with_the_samples():

@@ -11,7 +11,7 @@ import typer
 
 from gridbeat.cli import demo, explore, hardware, models
 from gridbeat.cli.flags import with_groups
-from gridbeat.errors import GridbeatError
+from gridbeat.errors import GridbeatError, internal_error
 from gridbeat.render.words import printable
 
 BAD_INPUT = 2
@@ -60,8 +60,10 @@ def main(arguments: list[str] | None = None) -> None:
         _fail(str(error))
     except OSError as error:  # such as a full disk
         _fail(f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else str(error))
-    except MemoryError:
-        _fail("out of memory; try a smaller --batch, --shape or --limit")
+    except MemoryError as error:
+        _fail(f"out of memory ({str(error) or 'no size given'}); use a smaller model or chip")
+    except Exception as error:
+        _fail(str(internal_error(error)))
 
 
 def _fail(message: str) -> None:

@@ -8,6 +8,7 @@ import typer
 
 from gridbeat.cli.flags import ChipFlags, HtmlFile, NpuFlags, Settings, SpikingFlags, assignment, option
 from gridbeat.errors import InputError
+from gridbeat.files import write_text
 from gridbeat.render.words import counted, printable
 
 
@@ -67,9 +68,9 @@ def sweep(
         if all(row["error"] for row in rows):
             raise InputError(f"{out}: every point failed; the first row's reason is: {rows[0]['error']}")
         if html:
-            files["html"].write_text(sweep_page(rows, list(axes)), encoding="utf-8")
+            write_text(files["html"], sweep_page(rows, list(axes)))
         if json_file:
-            files["json"].write_text(json.dumps({"format": 1, "rows": rows}, indent=1) + "\n", encoding="utf-8")
+            write_text(files["json"], json.dumps({"format": 1, "rows": rows}, indent=1) + "\n")
     kept = f", {counts[0]:,} of them kept from before" if counts[0] else ""
     typer.echo(f"{printable(str(out))} has {counted(len(rows), 'row')}{kept}.")
     print_fronts(rows, list(axes), plain_console())

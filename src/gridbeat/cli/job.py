@@ -22,10 +22,17 @@ class Job:
     program: Any
     samples: Samples
     source: Path | None
+    kind: Kind
 
     def blaming_samples(self) -> AbstractContextManager[None]:
         """A program checks its samples too, but does not know their file."""
         return blamed_on(self.source) if self.source else nullcontext()
+
+    def keeping(self, file: Path | None) -> dict[str, Any]:
+        """The option with which an NPU program keeps its outputs out of memory, and only if a file wants them."""
+        from gridbeat.npu.outputs import OnDisk, Outputs
+
+        return {"outputs": OnDisk(file) if file else Outputs()} if self.kind is not Kind.SPIKING else {}
 
     def annotated(self, result: Result) -> Result:
         notes, warnings = tuple(self.samples.notes), tuple(dict.fromkeys(self.samples.warnings))
@@ -49,7 +56,7 @@ def prepare(path: Path, chip: ChipFlags, given: SampleFlags, npu: NpuFlags, spik
             samples = load_spikes(given.input, program.inputs).first(given.limit)
         else:
             samples = random_spikes(program.inputs) if _made_up(path, need) else Samples({})
-        return Job(program, samples, given.input)
+        return Job(program, samples, given.input, kind)
 
     model = api.load_model(path, **{name: options.pop(name) for name in IMPORTING if name in options})
     open_sizes = any(-1 in each.shape for each in model.inputs)
@@ -72,7 +79,7 @@ def prepare(path: Path, chip: ChipFlags, given: SampleFlags, npu: NpuFlags, spik
         samples.notes.append("The model is already quantised, so --calibration-method had no effect.")
     samples.notes += config.notes
     program = api.compile(model, config, **options)
-    return Job(program, samples, given.input)
+    return Job(program, samples, given.input, kind)
 
 
 def _made_up(path: Path, need: Need) -> bool:

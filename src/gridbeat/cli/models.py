@@ -50,9 +50,9 @@ def run(
     with staged(_outputs(model, reports, output, vcd), _inputs(model, chip, samples)) as files:
         with progress_bar("samples") as progress:
             job = prepare(model, chip, samples, npu, spiking, "samples")
-            x, labels = job.samples.x, job.samples.labels
+            x, labels, keeping = job.samples.x, job.samples.labels, job.keeping(files.get("output"))
             with job.blaming_samples():
-                result = job.program.run(x, backend, labels=labels, progress=progress, vcd=files.get("vcd"))
+                result = job.program.run(x, backend, labels=labels, progress=progress, vcd=files.get("vcd"), **keeping)
         result = job.annotated(result)
         write_result(files, result, lambda: job.program.timeline())
     print_report(result.report, plain_console())
@@ -100,7 +100,9 @@ def verify(
         with staged({"vcd": vcd}, inputs) as waves, progress_bar("building and comparing") as progress:
             job = prepare(model, chip, samples, npu, spiking, "any samples")
             with job.blaming_samples():
-                verdict = job.program.verify(job.samples.x, progress=progress, vcd=waves.get("vcd"))
+                verdict = job.program.verify(
+                    job.samples.x, progress=progress, vcd=waves.get("vcd"), **job.keeping(files.get("output"))
+                )
         result = job.annotated(verdict.result)
         report, name = result.report, printable(result.report.model)
         for line in (*job.samples.notes, *report.warnings):

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from gridbeat.errors import InputError
-from gridbeat.files import replacing
+from gridbeat.files import replacing, write_text, writing
 from gridbeat.render.terminal import plain_console
 from gridbeat.report import Result, Span
+from gridbeat.samples.stream import chunks
 
 
 @contextmanager
@@ -35,24 +36,27 @@ def write_result(files: Mapping[str, Path], result: Result, timeline: Callable[[
     if "output" in files:
         _write_arrays(files["output"], result.outputs)
     if "json" in files:
-        files["json"].write_text(report.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        write_text(files["json"], report.model_dump_json(indent=1) + "\n")
     spans = timeline() if files.keys() & {"html", "trace"} and report.cycles and not report.spiking else []
     if "html" in files:
         from gridbeat.render.page import report_page
 
-        files["html"].write_text(report_page(report, spans, result.rasters), encoding="utf-8")
+        write_text(files["html"], report_page(report, spans, result.rasters))
     if "trace" in files:
         from gridbeat.render.trace import trace_json
 
-        files["trace"].write_text(trace_json(report, spans), encoding="utf-8")
+        write_text(files["trace"], trace_json(report, spans))
 
 
 def _write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
-    """As `np.savez` does, which cannot take an output named `file`."""
-    with zipfile.ZipFile(path, "w") as archive:
+    """As `np.savez` does, which cannot take an output named `file`, nor write one a few samples at a time."""
+    with writing(path), zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+                header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+                np.lib.format.write_array_header_1_0(member, header)
+                for _, lot in chunks(array):
+                    member.write(lot.tobytes())
 
 
 @contextmanager

@@ -1,11 +1,12 @@
 """Takes samples through a graph's segments, a batch at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from gridbeat.npu.conversion import from_tensor, to_tensor
-from gridbeat.npu.graph import Array, ChipSegment, Graph
+from gridbeat.npu.graph import Array, ChipSegment, Graph, Signature
+from gridbeat.npu.outputs import InMemory
 
 Values = dict[str, Array]
 SegmentRunner = Callable[[ChipSegment, Values], Values]
@@ -34,36 +35,29 @@ def run_batch(graph: Graph, inputs: Values, run_segment: SegmentRunner) -> Value
     return values
 
 
-def run_graph(
-    graph: Graph, samples: Values, run_segment: SegmentRunner, progress: Callable[[int, int], None] | None = None
-) -> Values:
-    """The model's outputs, samples first.
-
-    An output whose size depends on the data is as large as the largest sample's, and zeros fill the others.
-    """
-    count = len(samples[graph.inputs[0].name])
-    outputs = {out.name: np.zeros((count, *(max(size, 0) for size in out.shape)), out.dtype) for out in graph.outputs}
+def run_graph(graph: Graph, samples: Values, run_segment: SegmentRunner) -> Values:
+    """The model's outputs, samples first."""
+    count, outputs = count_of(samples), InMemory()
     for start in range(0, count, graph.batch):
         values = run_batch(graph, take_batch(graph, samples, start), run_segment)
-        stop = min(start + graph.batch, count)
-        for output in graph.outputs:
-            value = values[output.name]
-            if -1 in output.shape:
-                value = value.reshape(graph.batch, *value.shape[-len(output.shape) :])
-                outputs[output.name] = grown(outputs[output.name], (count, *value.shape[1:]))
-                value = grown(value, (graph.batch, *outputs[output.name].shape[1:]))
-            else:
-                value = value.reshape(graph.batch, *output.shape)
-            outputs[output.name][start:stop] = value[: stop - start]
-        if progress:
-            progress(stop, count)
-    return outputs
+        by_sample = {each.name: _by_sample(values[each.name], each, graph.batch) for each in graph.outputs}
+        outputs.add({name: value[: count - start] for name, value in by_sample.items()}, start, count)
+    return outputs.arrays()
 
 
-def grown(array: Array, shape: tuple[int, ...]) -> Array:
-    """The array with zeros after it on each axis that is shorter than `shape`."""
-    widths = [(0, max(wanted - size, 0)) for wanted, size in zip(shape, array.shape, strict=True)]
-    return np.pad(array, widths) if any(after for _, after in widths) else array
+def _by_sample(value: Array, signature: Signature, batch: int) -> Array:
+    shape = value.shape[-len(signature.shape) :] if -1 in signature.shape else signature.shape
+    return value.reshape(batch, *shape)
+
+
+def count_of(samples: Values) -> int:
+    return len(next(iter(samples.values())))
+
+
+def in_batches(samples: Values, size: int) -> Iterator[tuple[int, Values]]:
+    """Each batch as real arrays, with the index of its first sample."""
+    for start in range(0, count_of(samples), size):
+        yield start, {name: np.asarray(values[start : start + size]) for name, values in samples.items()}
 
 
 def noise(graph: Graph) -> Values:

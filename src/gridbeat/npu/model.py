@@ -18,6 +18,8 @@ class Model(ABC):
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     needs_calibration: bool = False
+    float_notes: Sequence[str] = ()
+    """What `run_float` has found that a report on its results should say."""
 
     @abstractmethod
     def graph(self, calibration: Samples | None = None) -> Graph:

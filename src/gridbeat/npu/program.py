@@ -5,21 +5,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from gridbeat.chip import Chip
 from gridbeat.costs.energy import priced
-from gridbeat.errors import InputError
+from gridbeat.errors import InputError, needing_memory
 from gridbeat.npu import reporting, scoring
 from gridbeat.npu.backends import Build, Verilog
-from gridbeat.npu.batches import SegmentRunner, Values, noise, run_batch, run_graph, take_batch
+from gridbeat.npu.batches import SegmentRunner, Values, count_of, in_batches, noise, run_batch, run_graph, take_batch
 from gridbeat.npu.compiler.options import Options, check_choice, matches
 from gridbeat.npu.conversion import conversion_notes
 from gridbeat.npu.graph import ChipSegment, Signature
 from gridbeat.npu.listing import listing
+from gridbeat.npu.memory import largest_need
 from gridbeat.npu.model import Model
+from gridbeat.npu.outputs import InMemory, Outputs
+from gridbeat.npu.scoring import Judge
 from gridbeat.report import LayerReport, Report, Result, Span, Verdict
 from gridbeat.samples import match_inputs
+from gridbeat.samples.stream import first_samples
 
 BACKENDS = ("sim", "reference", "rtl", "float")
 CALIBRATION_SAMPLES = 64
@@ -39,15 +41,19 @@ class NpuProgram:
         self.chip, self.model_name = chip, model.name
         self._model, self._options, self._baseline = model, options, baseline
         self._calibration: Values | None = None
+        self._calibration_outliers = scoring.Outliers("calibration samples")
         self._notes: list[str] = []
         self._timed: dict[Build, list[LayerReport]] = {}
         if calibration is not None and model.needs_calibration:
             self._calibration = self._match(calibration)
-            self._notes.append(f"Quantised to int8 from {_count(self._calibration)} calibration samples.")
+            self._notes.append(f"Quantised to int8 from {count_of(self._calibration)} calibration samples.")
+            for start, batch in in_batches(self._calibration, 1):
+                self._calibration_outliers.add(start, batch, {})
         elif calibration is not None:
             self._notes.append("The model is already quantised, so the calibration samples were not used.")
         if not any(-1 in signature.shape for signature in self.inputs):
-            _ = self._shaped.compiled
+            with needing_memory(lambda: largest_need(self._shaped.graph, chip)):
+                _ = self._shaped.compiled
 
     @property
     def inputs(self) -> tuple[Signature, ...]:
@@ -84,31 +90,34 @@ class NpuProgram:
         labels: Any = None,
         progress: Progress | None = None,
         vcd: Path | None = None,
+        outputs: Outputs | None = None,
     ) -> Result:
-        """`x` is an array of samples, or one for each input by name. `progress` is told (done, total)."""
+        """`x` is an array of samples, or one for each input by name. `progress` is told (done, total).
+
+        `outputs` takes each batch's; by default they are kept in memory.
+        """
         check_choice("backend", backend, BACKENDS)
         if vcd is not None and backend != "rtl":
             raise InputError("a waveform comes from the Verilog: use --backend rtl with --vcd")
-        samples, classes = self._take(x, labels)
+        samples, judges = self._take(x, labels)
         if backend == "float":
-            return self._result(backend, samples, self._model.run_float(samples), classes)
+            return self._run(backend, samples, None, judges, outputs, progress)
         build = self._calibrated(samples)
         if backend == "rtl":
             verilog = Verilog(build, vcd)
-            outputs = run_graph(build.graph, samples, verilog.run, progress)
-            return self._result(backend, samples, outputs, classes, verilog)
+            return self._run(backend, samples, verilog.run, judges, outputs, progress, verilog)
         runner: SegmentRunner = build.simulate
         if backend == "reference":
             from gridbeat.npu.graph.reference import run_segment as runner
-        return self._result(backend, samples, run_graph(build.graph, samples, runner, progress), classes)
+        return self._run(backend, samples, runner, judges, outputs, progress)
 
-    def verify(self, x: Any, *, progress: Progress | None = None, vcd: Path | None = None) -> Verdict:
+    def verify(
+        self, x: Any, *, progress: Progress | None = None, vcd: Path | None = None, outputs: Outputs | None = None
+    ) -> Verdict:
         """Runs the simulator and the Verilog, and compares their outputs and the cycle of every instruction."""
-        samples, _ = self._take(x, None)
-        build = self._calibrated(samples)
-        verilog = Verilog(build, vcd)
-        outputs = run_graph(build.graph, samples, verilog.compare, progress)
-        return Verdict(self._result("sim", samples, outputs, None), verilog.mismatch)
+        samples, judges = self._take(x, None)
+        verilog = Verilog(self._calibrated(samples), vcd)
+        return Verdict(self._run("sim", samples, verilog.compare, judges, outputs, progress), verilog.mismatch)
 
     def write_test_bench(self, out: Path, x: Any = None) -> list[Path]:
         """Memory images, expected outputs and a self-checking bench for the first batch of `x`, or for seeded noise."""
@@ -161,14 +170,16 @@ class NpuProgram:
             self._model.require_weights()
         return samples
 
-    def _take(self, x: Any, labels: Any) -> tuple[Values, Any]:
-        samples = self._match(x)
-        return samples, None if labels is None else scoring.checked_labels(labels, _count(samples), self.outputs[0])
+    def _take(self, x: Any, labels: Any) -> tuple[Values, list[Judge]]:
+        samples, first = self._match(x), self.outputs[0]
+        if labels is None:
+            return samples, []
+        return samples, [scoring.Accuracy(first, scoring.checked_labels(labels, count_of(samples), first))]
 
     def _calibrated(self, samples: Values) -> Build:
         if self._model.needs_calibration and self._calibration is None:
-            self._calibration = {name: np.array(values[:CALIBRATION_SAMPLES]) for name, values in samples.items()}
-            count = _count(self._calibration)
+            self._calibration = {name: first_samples(values, CALIBRATION_SAMPLES) for name, values in samples.items()}
+            count = count_of(self._calibration)
             self._notes.append(f"Quantised to int8 from the first {count} inputs; --calibration gives other samples.")
         return self._quantised
 
@@ -189,24 +200,43 @@ class NpuProgram:
             warnings=list(self._model.warnings),
         )
 
-    def _result(
-        self, backend: str, samples: Values, outputs: Values, classes: Any, verilog: Verilog | None = None
+    def _run(
+        self,
+        backend: str,
+        samples: Values,
+        runner: SegmentRunner | None,
+        judges: list[Judge],
+        outputs: Outputs | None,
+        progress: Progress | None,
+        verilog: Verilog | None = None,
     ) -> Result:
+        """With no `runner`, the float model runs."""
+        outputs, count, model = outputs or InMemory(), count_of(samples), self._model
+        compared = model.needs_calibration and runner is not None
+        if compared:
+            judges = [*judges, scoring.Outliers("inputs"), scoring.Agreement(self.outputs[0], model.run_float)]
+        with needing_memory(lambda: largest_need(self._shaped.graph, self.chip)):
+            for start, batch in in_batches(samples, self._shaped.graph.batch):
+                results = run_graph(self._quantised.graph, batch, runner) if runner else model.run_float(batch)
+                outputs.add(results, start, count)
+                for judge in judges:
+                    judge.add(start, batch, results)
+                if progress:
+                    progress(start + count_of(batch), count)
+        report = self._counted(backend, count, verilog)
+        report.notes += model.float_notes if compared or not runner else ()
+        for judge in [self._calibration_outliers, *judges] if compared else judges:
+            judge.write(report)
+        for layer in report.layers if compared else ():
+            layer.float_error = self._float_errors.get(layer.name)
+        return Result(outputs.arrays(), priced(report))
+
+    def _counted(self, backend: str, samples: int, verilog: Verilog | None) -> Report:
         timed = backend in ("sim", "rtl")
         layers = self._layers(self._quantised) if timed else reporting.untimed_layers(self._shaped.graph)
-        report = reporting.with_layers(self._report(backend, _count(samples)), layers)
+        report = reporting.with_layers(self._report(backend, samples), layers)
         if verilog:
             for layer, source in zip(report.layers, reporting.layers_of(self._quantised.graph), strict=True):
                 layer.cycles = verilog.layer_cycles.get(source, 0)
             report = reporting.with_totals(report, report.layers)
-        if classes is not None:
-            report.accuracy = float(np.mean(scoring.top_1(outputs[self.outputs[0].name]) == classes))
-        if self._model.needs_calibration and backend != "float":
-            scoring.compare_with_float(report, self.outputs[0], outputs, self._model.run_float(samples))
-            for layer in report.layers:
-                layer.float_error = self._float_errors.get(layer.name)
-        return Result(outputs, priced(report))
-
-
-def _count(samples: Values) -> int:
-    return len(next(iter(samples.values())))
+        return report

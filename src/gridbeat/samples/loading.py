@@ -12,7 +12,7 @@ from gridbeat.errors import InputError
 from gridbeat.samples.arrays import open_arrays
 from gridbeat.samples.matching import Signature, by_input_name, match_inputs, shaped
 from gridbeat.samples.shapes import spike_axes
-from gridbeat.samples.stream import Array, Stream, chunks, converted
+from gridbeat.samples.stream import Array, Stream, chunks, converted, first_samples
 
 RANDOM_STEPS = 20
 
@@ -30,10 +30,7 @@ class Samples:
     def first(self, count: int | None) -> "Samples":
         if count is None or count >= len(self):
             return self
-        x = {
-            name: replace(values, shape=(count, *values.shape[1:])) if isinstance(values, Stream) else values[:count]
-            for name, values in self.x.items()
-        }
+        x = {name: first_samples(values, count) for name, values in self.x.items()}
         return replace(self, x=x, labels=None if self.labels is None else self.labels[:count])
 
 

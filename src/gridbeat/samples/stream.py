@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,13 @@ def converted(source: Any, convert: Callable[[Array], Array], *, finite: bool = 
     """`convert` applied to whichever samples of an array or stream are read."""
     first = convert(source[:1])
     return Stream((len(source), *first.shape[1:]), first.dtype, lambda start, stop: convert(source[start:stop]), finite)
+
+
+def first_samples(source: Any, count: int) -> Any:
+    """Those of a stream stay unread, and those of an array are copied, since its owner may change it."""
+    if isinstance(source, Stream):
+        return replace(source, shape=(min(count, len(source)), *source.shape[1:]))
+    return np.array(source[:count])
 
 
 def chunks(source: Any) -> Iterator[tuple[int, Array]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gridbeat.errors import InputError
-from gridbeat.files import replacing
+from gridbeat.files import replacing, writing
 from gridbeat.render.words import printable
 
 Row = dict[str, Any]
@@ -62,11 +62,11 @@ class Table:
         return rows
 
     def rewrite(self, rows: Iterable[Row]) -> None:
-        with replacing(self.path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        with replacing(self.path) as scratch, writing(scratch), scratch.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file, lineterminator="\n").writerows([self.columns, *map(self._cells, rows)])
 
     def append(self, row: Row) -> None:
-        with self.path.open("a", encoding="utf-8", newline="") as file:
+        with writing(self.path), self.path.open("a", encoding="utf-8", newline="") as file:
             csv.writer(file, lineterminator="\n").writerow(self._cells(row))
 
     def _cells(self, row: Mapping[str, Any]) -> list[str]:

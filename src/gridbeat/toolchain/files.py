@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gridbeat.errors import InputError
-from gridbeat.files import replacing
+from gridbeat.files import replacing, write_text
 
 
 def require_folder(out: Path) -> None:
@@ -27,7 +27,7 @@ def write_files(out: Path, texts: Mapping[str, str]) -> list[Path]:
             for name, text in texts.items():
                 if (out / name).is_dir():
                     raise InputError(f"{out / name}: a folder has this file's name; move it, or write elsewhere")
-                stack.enter_context(replacing(out / name)).write_text(text, encoding="utf-8")
+                write_text(stack.enter_context(replacing(out / name)), text)
     except OSError as error:
         raise InputError(f"{error.filename or out}: {error.strerror}; name a folder that can be written") from None
     return [out / name for name in texts]

@@ -30,6 +30,11 @@ SAVED_AS = {
     "floats": CLEAN.replace(",12,", ",12.0,"),
     "a row of totals": CLEAN + "Total,13,11,4,4,68,18,3,",
     "a repeated header": CLEAN.replace("FC#", HEADER + "FC#"),
+    "pandas's index": "".join(f"{index},{line}\n" for index, line in zip(["", 0, 1], CLEAN.splitlines(), strict=True)),
+    "that, read back and saved": "".join(
+        f"{index},{line}\n" for index, line in zip([",Unnamed: 0", "0,0", "1,1"], CLEAN.splitlines(), strict=True)
+    ),
+    "the names as pandas's index": CLEAN.removeprefix("Layer name"),
     "a typing error in the header": CLEAN.replace("IFMAP Height", "IFMAP Width"),
 }
 
@@ -48,6 +53,25 @@ def test_a_file_as_people_save_it_gives_the_clean_files_rows(tmp_path, form):
 def test_products_are_told_apart_by_their_columns(tmp_path, text):
     [row], _ = read(tmp_path, text)
     assert (row.output_shape, row.products) == ((5, 1, 6), 7)
+
+
+@pytest.mark.parametrize(
+    ("header", "shape"),
+    [
+        (HEADER.replace("Strides", "Stride height,Stride width"), (31, 16, 16)),
+        ("", (31, 16, 16)),
+        (HEADER, (31, 31, 16)),
+    ],
+)
+def test_a_second_stride_is_the_one_across_unless_the_header_says_otherwise(tmp_path, header, shape):
+    rows, _ = read(tmp_path, header + "c,33,33,3,3,8,16,1,2,\nd,33,33,3,3,8,16,2,")
+    assert [row.output_shape for row in rows] == [shape, (16, 16, 16)]
+
+
+def test_a_numbered_name_is_a_layer_and_a_row_that_is_commented_out_is_noted(tmp_path):
+    rows, notes = read(tmp_path, HEADER + "#1 of 2\n#2 fc,1,1,1,1,64,10,1,\n# old,1,1,1,1,64,10,1,")
+    assert [row.name for row in rows] == ["#2 fc"]
+    assert notes == ["Ignored in net.csv: rows that are commented out (first on line 4)."]
 
 
 def test_what_is_ignored_is_said(tmp_path):

@@ -35,7 +35,7 @@ def _segment(row: Row, batch: int) -> ChipSegment:
         row = replace(row, width=1, filter_width=1, channels=row.width * row.channels)
     source = Tensor("input", (batch, row.height, row.width, row.channels))
     target = Tensor("output", (batch, *row.output_shape))
-    window = Window((row.filter_height, row.filter_width), (row.stride, row.stride))
+    window = Window((row.filter_height, row.filter_width), row.strides)
     conv = Conv(source, target, window, None, Requantise(), groups=row.channels if row.depthwise else 1)
     kind: LayerKind = "depthwise" if row.depthwise else "dense" if row.product or target.pixels == batch else "conv"
     layer = Layer(row.name, kind, (conv,), macs=target.pixels * target.channels * row.products)
