@@ -13,10 +13,10 @@ DATA_BYTE = 1 << 14
 """DRAM from here on is free of instructions."""
 
 
-def geometry(processors=1, rows=16, cols=16, port_bytes=16, dram_bytes=16, lanes=1):
+def geometry(processors=1, rows=16, cols=16, port_bytes=16, dram_bytes=16, lanes=1, dram_latency=8):
     settings = {"npu.processors": processors, "npu.rows": rows, "npu.cols": cols, "npu.activation_lanes": lanes}
     settings |= {"memory.port_bytes": port_bytes, "memory.dram_bytes": dram_bytes, "memory.buffer_kib": 64}
-    return geometry_of(load_chip("tiny", settings))
+    return geometry_of(load_chip("tiny", {**settings, "memory.dram_latency": dram_latency}))
 
 
 GEOMETRIES = {

@@ -84,8 +84,8 @@ def count_events(binary):
             events["dram_read_bytes"] += i.count * machine.INSTRUCTION_BYTES
         elif isinstance(instruction, machine.Transfer):
             dram, buffer = ("read", "write") if isinstance(instruction, machine.Load) else ("write", "read")
-            events[f"dram_{dram}_bytes"] += i.blocks * i.runs * i.beats * g.beat_bytes
-            events[f"buffer_{buffer}_words"] += i.blocks * i.runs * i.length
+            events[f"dram_{dram}_bytes"] += i.blocks * i.lines * i.runs * instruction.beats(g) * g.beat_bytes
+            events[f"buffer_{buffer}_words"] += i.blocks * i.lines * i.runs * i.length
         count = _count_compute if instruction.engine == machine.Engine.COMPUTE else _count_port
         for processor in execution.processors:
             count(events, instruction, i, processor, g)

@@ -23,19 +23,23 @@ def inside(places, size):
 
 
 def _transfer_cells(i, g):
-    run = i.length * g.word_bytes
-    dram = grid(i.dram * g.word_bytes, (i.blocks, i.block_stride * g.word_bytes), (i.runs, i.run_stride * g.word_bytes))
-    return grid(dram, (run, 1)), grid(i.buffer * g.word_bytes, (i.blocks, i.runs * run), (i.runs, run), (run, 1))
+    """By block, line, run, piece and byte: those of the pieces in DRAM, and those of their whole words."""
+    runs = grid(i.dram, (i.blocks, i.block_stride), (i.lines, i.line_stride), (i.runs, i.run_stride))
+    blocks, shape = grid(i.buffer, (i.blocks, i.block_words)), (i.lines, i.runs, i.length, i.words * g.word_bytes)
+    words = grid(blocks * g.word_bytes, (np.prod(shape), 1)).reshape(i.blocks, *shape)
+    return grid(runs, (i.length, i.width), (i.width, 1)), words
 
 
 def load(i, g, dram, buffer):
     sources, targets = _transfer_cells(i, g)
-    dram.read(sources[buffer.write(targets)])
+    dram.read(sources[buffer.write(targets)[..., : i.width]])
 
 
 def save(i, g, dram, buffer):
-    left = tuple(slice(max(count, 0)) for count in (i.blocks_left, i.runs_left, i.length_left * g.word_bytes))
-    targets, sources = _transfer_cells(i, g)
+    targets, words = _transfer_cells(i, g)
+    block, line, _, piece, byte = np.indices(targets.shape, sparse=True)
+    left = (line < i.lines_left) & (piece < i.length_left) & (block * i.width + byte < i.bytes_left)
+    left, sources = np.broadcast_to(left, targets.shape), words[..., : i.width]
     buffer.read(sources[left][dram.write(targets[left])])
 
 

@@ -84,9 +84,9 @@ def test_verilator_lints_the_written_verilog_without_a_warning(verilator, writte
     toolchain.run_tool([verilator, "--lint-only", "gridbeat_npu.v"], written)
 
 
-def test_the_benchs_dram_keeps_track_of_thousands_of_open_bursts(icarus, written, tmp_path):
+def test_the_benchs_dram_keeps_up_with_a_burst_in_every_cycle(icarus, written, tmp_path):
     g = geometry_of(TINY)
-    load = machine.Load(dram=machine.Operand(DATA_BYTE // g.word_bytes), length=3, beats=3, runs=1700, run_stride=3)
+    load = machine.Load(dram=machine.Operand(DATA_BYTE), runs=1700, run_stride=3)
     binary = assemble(g, load)
     binary = replace(binary, instructions=(*binary.instructions[:-1], replace(binary.instructions[-1], mark=True)))
     shutil.copy(written / "gridbeat_npu.v", tmp_path)

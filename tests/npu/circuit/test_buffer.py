@@ -35,7 +35,8 @@ def test_every_port_moves_a_word_a_cycle_while_all_the_others_do(built, processo
             cycles[first_cycle(port, other, reading) + word].append((buffer.reads[port], read))
     for beat, words in enumerate(data[-1].reshape(-1, lanes)):
         every, value = (1 << lanes) - 1, int.from_bytes(words.tobytes(), "little")
-        cycles[beat].append((buffer.beat, {"lanes": every, "address": starts[-1] + beat * lanes, "data": value}))
+        written = {"lanes": every, "ends_word": 1, "data": value}
+        cycles[beat].append((buffer.beat, {**written, "address": starts[-1] + beat * lanes}))
         cycles[reading + beat].append((buffer.beat, {"lanes": every, "address": starts[0] + beat * lanes, "saving": 1}))
 
     seen = step_through(buffer, cycles, words=list(buffer.words), saved=buffer.saved)

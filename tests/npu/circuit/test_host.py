@@ -70,13 +70,16 @@ def test_a_run_is_counted_and_cannot_be_disturbed():
         assert [await read(context, host, name) for name in ("layers", "mark_low", "dram_base")] == [2, marked, 0]
         assert await read(context, host, "status") == Status.BUSY
 
-        await pulse(context, host.dram_error)
         halted = context.get(host.cycles)
         await pulse(context, host.halt.valid)
-        assert await read(context, host, "status") == Status.DONE | Status.DRAM_ERROR
+        assert await read(context, host, "status") == Status.DONE
         assert [await read(context, host, name) for name in ("cycles_low", "cycles_high", "layers")] == [halted, 0, 5]
 
         await write(context, host, "control", 1)
         assert [await read(context, host, name) for name in ("status", "layers")] == [Status.BUSY, 0]
+        await pulse(context, host.dram_error)
+        assert await read(context, host, "status") == Status.DONE | Status.DRAM_ERROR
+        await write(context, host, "control", 1)
+        assert await read(context, host, "status") == Status.BUSY
 
     simulate(host, bench)

@@ -7,6 +7,7 @@ import pytest
 from support.assembly import DATA_BYTE, DRAM_BYTES, assemble, raw_binary, share
 from support.networks import AWKWARD_CHIPS
 from support.random_work import NOISE_WORDS, RandomWork
+from support.transfers import random_shape, random_transfer, whole_words
 
 from gridbeat.npu import bench, machine
 from gridbeat.npu.binary import Placed, Region
@@ -18,7 +19,6 @@ from gridbeat.npu.sim import Simulator
 pytestmark = pytest.mark.usefixtures("verilator")
 
 ALL = Waits(0, 0, 0, 0)
-EVERY = Operand(1 << 30)
 SLOW_CHIPS = [
     pytest.param(name, marks=pytest.mark.slow)
     for name in ("one PE", "3x7", "wide port", "tiny buffer", "many processors")
@@ -50,25 +50,18 @@ def check(binary):
 
 def transfer(kind, g, word, length, register=0, **fields):
     """`word` counts from the start of the noise."""
-    if kind is machine.Save:
-        fields = {"length_left": EVERY, "runs_left": EVERY, "blocks_left": EVERY, **fields}
-    dram = Operand(DATA_BYTE // g.word_bytes + word, register)
-    return kind(dram=dram, length=length, beats=g.beats(length, aligned=False), **{"waits": ALL, **fields})
+    return whole_words(kind, g, Operand(DATA_BYTE + word * g.word_bytes, register), length, **{"waits": ALL, **fields})
 
 
 def test_transfers_start_anywhere_cross_pages_and_write_only_what_is_left(g):
     rng, page, body = np.random.default_rng(1), 4096 // g.word_bytes, []
     longest = min(g.buffer_words, 600)
     body += [transfer(machine.Load, g, page - 3, longest), transfer(machine.Save, g, 3 * page - 1, longest)]
-    for _ in range(40):
-        length, runs, blocks = (int(rng.integers(1, most)) for most in (12, 5, 4))
-        for kind in (machine.Load, machine.Save):
-            strides = {name: int(rng.integers(-20, 20)) for name in ("run_stride", "block_stride")}
-            counts = {"length": length, "runs": runs, "blocks": blocks}
-            left = {f"{name}_left": Operand(int(rng.integers(-1, 2 * count + 1))) for name, count in counts.items()}
-            word = int(rng.integers(4, 10)) * page - int(rng.integers(20))
-            fields = {**counts, **strides, **(left if kind is machine.Save else {})}
-            body.append(transfer(kind, g, word, buffer=Operand(int(rng.integers(50))), waits=Waits(), **fields))
+    shapes = (random_shape(rng, g) for _ in range(60))
+    for shape in (shape for shape in shapes if shape["blocks"] * shape["block_words"] < longest - 50):
+        buffer = Operand(int(rng.integers(50)))
+        for kind in (machine.Load, machine.Load, machine.Save, machine.Save):
+            body.append(random_transfer(rng, kind, shape, DATA_BYTE + int(rng.integers(4, 10)) * 4096, buffer=buffer))
     check(assemble(g, *body))
 
 
@@ -80,7 +73,7 @@ def test_repeats_nest_to_their_limit_and_registers_carry_and_wrap(g):
         transfer(machine.Load, g, 0, 200),
         *[machine.Repeat(count=count) for count in (2, 1, 3, 1, 1, 2, 1, 3)[:LOOP_DEPTH]],
     ]
-    body += [*saves[1:], machine.Step(updates=(Update(5, 5, 1),))]
+    body += [*saves[1:], machine.Step(updates=(Update(5, 5, g.word_bytes),))]
     body += [
         machine.Step(updates=counting + wrapping, closes=True),
         *[machine.Step(closes=True)] * (LOOP_DEPTH - 1),

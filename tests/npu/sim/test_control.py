@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 from support.assembly import DRAM_BYTES, GEOMETRIES, Bench, assemble, geometry, raw_binary, share
+from support.transfers import whole_words
 
 from gridbeat.npu import machine
 from gridbeat.npu.machine import Operand, Update
@@ -33,7 +34,7 @@ def test_instructions_come_from_dram():
 
 
 def test_a_run_leaves_the_binarys_image_alone():
-    save = machine.Save(dram=Operand(2000), length_left=Operand(1), runs_left=Operand(1), blocks_left=Operand(1))
+    save = whole_words(machine.Save, G, 32000, 1)
     bench = Bench(G, save).run()
     assert bench.dram[32000:32016].any()
     assert not bench.simulator.binary.image[32000:32016].any()
@@ -56,7 +57,6 @@ def test_a_program_must_halt():
 
 
 WRAPPING = {"rows": 3, "x_limit": 2, "taps": 3, "width": 9, "height": 9, "span": 20}
-ALL_LEFT = dict.fromkeys(["length_left", "runs_left", "blocks_left"], Operand(9))
 
 
 @pytest.mark.parametrize(
@@ -71,9 +71,10 @@ ALL_LEFT = dict.fromkeys(["length_left", "runs_left", "blocks_left"], Operand(9)
         (machine.Repeat(count=0), "count of zero"),
         (machine.Fetch(first=3), "odd"),
         (machine.Fetch(first=DRAM_BYTES // 64), "outside DRAM"),
-        (machine.Load(length=2), "too few beats"),
+        (machine.Load(width=17), "wider than their words"),
+        (machine.Load(runs=2, run_stride=6, grain=2), "finer than its grain"),
         (machine.Load(dram=Operand(-1)), "outside DRAM"),
-        (machine.Save(dram=Operand(DRAM_BYTES // 16 - 1), beats=2, **ALL_LEFT), "outside DRAM"),
+        (machine.Save(dram=Operand(DRAM_BYTES - 16), width=2), "outside DRAM"),
         (machine.Load(buffer=Operand(G.buffer_words - 1), runs=2), "outside the buffer"),
         (machine.Fill(target=Operand(G.column_entries - 1), length=2), "outside the column memories"),
         (machine.Fill(target=Operand(64), into=machine.Memory.SETTINGS), "settings"),
@@ -116,7 +117,7 @@ def test_a_fault_names_its_instruction(instruction, complaint):
 
 def test_reading_outside_the_buffer_is_no_fault():
     far = Operand((1 << 31) - 1)
-    save = machine.Save(dram=Operand(2000), buffer=Operand(-1), length=2, beats=2, **ALL_LEFT)
+    save = whole_words(machine.Save, G, 32000, 2, buffer=Operand(-1))
     gather = machine.Gather(source=far, x_limit=1, width=1, height=1)
     bench = Bench(G, share(), machine.Fill(source=Operand(-1), length=2, step=1), gather, save).run()
     assert bench.columns[0, 1].tolist() == bench.dram[32016:32032].tolist() == bench.buffer[0].tolist()
@@ -129,7 +130,7 @@ def drawn(kind, draw):
         bits, signed = field.metadata["bits"], field.metadata["signed"]
         usual = field.default.offset if isinstance(field.default, Operand) else field.default
         value = usual + draw.choice([0, 0, 1, 2, 5])
-        if draw.random() < 0.07 and not field.name.startswith(("kernel_", "runs", "blocks")):
+        if draw.random() < 0.07 and not field.name.startswith(("kernel_", "runs", "lines", "blocks")):
             value = draw.choice([-1, 1]) * draw.getrandbits(draw.randint(1, bits))
         value = max(min(value, (1 << bits - signed) - 1), -(signed << bits - 1))
         values[field.name] = Operand(value) if isinstance(field.default, Operand) else value

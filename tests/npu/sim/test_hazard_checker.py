@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from support.assembly import assemble, geometry, raw_binary, share
 from support.hazards import find_hazards
+from support.transfers import whole_words
 
 from gridbeat.npu import machine
 from gridbeat.npu.binary import Placed
@@ -13,13 +14,12 @@ from gridbeat.npu.machine import Operand, Waits
 
 G = geometry(processors=2)
 OUTPUT = 2000
-ALL_LEFT = dict.fromkeys(["length_left", "runs_left", "blocks_left"], Operand(1))
 
-LOAD = machine.Load(dram=Operand(1500))
+LOAD = whole_words(machine.Load, G, 1500 * G.word_bytes, 1)
 FILL = machine.Fill(waits=Waits(dma=0))
 VECTOR = machine.Vector(waits=Waits(fill=0))
 STORE = machine.Store(target=Operand(1), channel_high=16, multiplier=1, waits=Waits(compute=0))
-SAVE = machine.Save(dram=Operand(OUTPUT), buffer=Operand(1), waits=Waits(store=0), **ALL_LEFT)
+SAVE = whole_words(machine.Save, G, OUTPUT * G.word_bytes, 1, buffer=Operand(1), waits=Waits(store=0))
 GATHER = machine.Gather(x_limit=1, width=1, height=1, waits=Waits(dma=0))
 MULTIPLY = machine.Multiply(waits=Waits(fill=0))
 SETTINGS = machine.Fill(length=9, into=machine.Memory.SETTINGS, waits=Waits(dma=0))

@@ -1,10 +1,11 @@
-"""Transfers, fills, gathers and stores, against their definitions written out byte by byte."""
+"""Fills, gathers and stores, against their definitions written out byte by byte."""
 
 import itertools
 
 import numpy as np
 import pytest
 from support.assembly import DATA_BYTE, GEOMETRIES, Bench, geometry, share
+from support.transfers import whole_words
 
 from gridbeat.fixedpoint import Rounding, rescale
 from gridbeat.npu import machine
@@ -12,32 +13,6 @@ from gridbeat.npu.graph.arithmetic import ELEMENT, scale_operands
 from gridbeat.npu.machine import Memory, Operand, PerChannel
 
 on_each_geometry = pytest.mark.parametrize("g", GEOMETRIES.values(), ids=GEOMETRIES)
-
-
-def transfer(g):
-    shape = {"length": 3, "beats": g.beats(3, aligned=False), "runs": 4, "run_stride": -5, "blocks": 2}
-    return {"dram": Operand(DATA_BYTE // g.word_bytes + 21), "buffer": Operand(6), "block_stride": 30, **shape}
-
-
-@on_each_geometry
-def test_load_packs_strided_runs(g):
-    bench = Bench(g, machine.Load(**transfer(g)))
-    words = [21 + 30 * block - 5 * run + word for block in range(2) for run in range(4) for word in range(3)]
-    expected = bench.buffer.copy()
-    expected[6:30] = bench.dram[DATA_BYTE:].reshape(-1, g.word_bytes)[words]
-    np.testing.assert_array_equal(bench.run().buffer, expected)
-
-
-@on_each_geometry
-@pytest.mark.parametrize("left", [(9, 9, 9), (2, 3, 1), (-1, 3, 1)])
-def test_save_writes_only_what_is_left(g, left):
-    names = "length_left", "runs_left", "blocks_left"
-    bench = Bench(g, machine.Save(**transfer(g), **dict(zip(names, map(Operand, left), strict=True))))
-    expected = bench.dram[DATA_BYTE:].reshape(-1, g.word_bytes).copy()
-    for number, (block, run, word) in enumerate(itertools.product(range(2), range(4), range(3))):
-        if word < left[0] and run < left[1] and block < left[2]:
-            expected[21 + 30 * block - 5 * run + word] = bench.buffer[6 + number]
-    np.testing.assert_array_equal(bench.run().dram[DATA_BYTE:], expected.ravel())
 
 
 @on_each_geometry
@@ -199,8 +174,7 @@ def test_writes_lists_what_each_store_and_save_wrote():
         target=Operand(3, 3), rows=2, row_stride=2, channel_low=1, channel_high=3, multiplier=1, shift=24
     )
     again = machine.Step(updates=(machine.Update(3, 3, 10),), closes=True)
-    left = {"length_left": Operand(1), "runs_left": Operand(1), "blocks_left": Operand(1)}
-    save = machine.Save(dram=Operand(DATA_BYTE // 16), buffer=Operand(3), length=2, beats=2, **left)
+    save = whole_words(machine.Save, geometry(), DATA_BYTE, 2, buffer=Operand(3), length_left=Operand(1))
     bench = Bench(geometry(), share(), machine.Repeat(count=2), store, again, save)
     first, second, saved = bench.simulator.writes({})
     assert [written[:3] for written in (first, second, saved)] == [(4, 4, "buffer"), (4, 6, "buffer"), (6, 8, "dram")]

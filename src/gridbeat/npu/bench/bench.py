@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from gridbeat.errors import InputError
-from gridbeat.npu import machine
 from gridbeat.npu.bench.export import TOP
 from gridbeat.npu.bench.model_header import model_header
 from gridbeat.npu.bench.templates import render
@@ -45,21 +44,11 @@ def write_test_bench(out: Path, segments: Sequence[Segment]) -> list[Path]:
     files[f"{TOP}_tb.v"] = render(
         "bench.v.jinja",
         geometry=geometry,
-        longest_transfer=max(map(_longest_transfer, binaries)),
         segments=checks,
         registers={register.name: register.offset for register in REGISTERS},
         done=Status.DONE.value,
     )
     return write_files(out, files)
-
-
-def _longest_transfer(binary: Binary) -> int:
-    """In beats. Addresses run ahead of the data without limit, so no more bursts than this are ever open."""
-    fetched = [each.count for each in binary.instructions if isinstance(each, machine.Fetch)]
-    moved = [each.beats * each.runs * each.blocks for each in binary.instructions if isinstance(each, machine.Transfer)]
-    return max(
-        [max([machine.BOOT_INSTRUCTIONS, *fetched]) * machine.INSTRUCTION_BYTES // binary.geometry.beat_bytes, *moved]
-    )
 
 
 def _expected(binary: Binary, outputs: dict[str, Array]) -> str:

@@ -27,13 +27,14 @@ def parts_of_word(geometry: Geometry) -> int:
 
 
 def beat_layout(geometry: Geometry) -> StructLayout:
-    """One DRAM beat: the words from `address` on that `lanes` picks, or `part` of one word."""
+    """One DRAM beat: the words from `address` on that `lanes` picks, or `part` of one word, perhaps its last."""
     return StructLayout(
         {
             "lanes": geometry.dma_ports,
             "saving": 1,
             "address": buffer_bits(geometry),
             "part": index_bits(parts_of_word(geometry)),
+            "ends_word": 1,
             "data": geometry.beat_bytes * 8,
         }
     )
@@ -148,7 +149,7 @@ class Buffer(wiring.Component):
         parts, width = parts_of_word(g), len(beat.data) // g.dma_ports
         chosen = rotated(m, [*beat.lanes, *[None] * (g.banks - g.dma_ports)], first_bank, "chosen")
         words = rotated(m, [beat.data.word_select(lane, width) for lane in range(g.dma_ports)], first_bank, "lane")
-        asking = wire(m, beat.part == Mux(beat.saving, 0, parts - 1), "asking")
+        asking = wire(m, Mux(beat.saving, beat.part == 0, beat.ends_word), "asking")
         captures = wire(m, Cat(~beat.saving & (beat.part == part) for part in range(parts)), "captures")
         for index, bank in enumerate(banks):
             drive(m, bank, ask=chosen[index] & asking, capture=Mux(chosen[index], captures, 0), saving=beat.saving)

@@ -19,7 +19,7 @@ ENDING = StructLayout({"valid": 1, "layers": LAYER_BITS})
 
 
 class Host(wiring.Component):
-    """`cycles` is 0 in the cycle after `start`, and stops in the one with `halt`. Other addresses read as zero."""
+    """`cycles` is 0 in the cycle after `start`, and stops with `halt` or `dram_error`. Other addresses read as zero."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -37,8 +37,9 @@ class Host(wiring.Component):
         with m.If(self.start):
             m.d.sync += [busy.eq(1), self.done.eq(0), failed.eq(0), self.cycles.eq(0), layers.eq(0), mark.eq(0)]
         with m.Elif(busy):
-            m.d.sync += [failed.eq(failed | self.dram_error), busy.eq(~self.halt.valid), self.done.eq(self.halt.valid)]
-            with m.If(~self.halt.valid):
+            stopping = self.halt.valid | self.dram_error
+            m.d.sync += [failed.eq(self.dram_error), busy.eq(~stopping), self.done.eq(stopping)]
+            with m.If(~stopping):
                 m.d.sync += self.cycles.eq(self.cycles + 1)
             for ending in self.mark, self.halt:
                 with m.If(ending.valid & ending.layers.any()):

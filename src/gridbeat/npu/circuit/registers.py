@@ -23,7 +23,7 @@ class Register(NamedTuple):
 
 REGISTERS = (
     Register("control", 0x00, "write", "bit 0 starts the program, unless it is running"),
-    Register("status", 0x04, "read", "bit 0 busy, bit 1 done, bit 2 the DRAM answered with an error in this run"),
+    Register("status", 0x04, "read", "bit 0 busy, bit 1 done, bit 2 a DRAM error stopped the run"),
     Register(
         "dram_base", 0x08, "read, write", "byte address of the memory image, a multiple of 4096; fixed while busy"
     ),

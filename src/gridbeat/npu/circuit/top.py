@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, ClockSignal, Instance, Module, Mux, ResetSignal, Signal
+from amaranth import Cat, ClockSignal, Instance, Module, Mux, ResetInserter, ResetSignal, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -52,19 +52,24 @@ class Npu(wiring.Component):
         m = Module()
         g = self._geometry
         m.submodules.host = host = Host()
-        m.submodules.control = control = Control(g)
-        m.submodules.buffer = buffer = Buffer(g)
+        core = Module()
+        core.submodules.control = control = Control(g)
+        core.submodules.buffer = buffer = Buffer(g)
         dma, compute = Dma(g), ComputeEngine(g)
+        # After a bus error all but the host's registers start afresh, so that the next run needs no reset.
+        m.submodules.core = ResetInserter(dma.stopped)(core)
         engines: list[Any] = [dma, PortTimer(g, machine.Engine.FILL), compute, PortTimer(g, machine.Engine.STORE)]
-        stations = [_station(m, kind, engine, control) for kind, engine in zip(machine.Engine, engines, strict=True)]
+        stations = [_station(core, kind, engine, control) for kind, engine in zip(machine.Engine, engines, strict=True)]
         starts = Cat(station.start for station in stations)
 
         self._expose(m, "s_axil_", host, axi.slave_ports())
-        self._expose(m, "m_axi_", dma, axi.master_ports(g.beat_bytes))
         storing = stations[machine.Engine.STORE]
         marking = storing.start & is_kind(storing.head.word, machine.Mark)
         mark = pack(ENDING, valid=marking, layers=view(machine.Mark, storing.head).layers)
-        drive(m, host, mark=mark, halt=control.halt, dram_error=dma.error)
+        for name, flow, inner in axi.signals_of(dma.axi):
+            outer = getattr(self, f"m_axi_{name}")
+            m.d.comb += inner.eq(outer) if flow is In else outer.eq(inner)
+        drive(m, host, mark=mark, halt=control.halt, dram_error=dma.stopped)
         drive(m, host, instruction=self.trace_instruction)
         drive(m, control, start=host.start, program=dma.program, room=Cat(station.room for station in stations))
         drive(m, control, finished=Cat(station.finished for station in stations))
@@ -72,7 +77,7 @@ class Npu(wiring.Component):
         drive(m, buffer, beat=dma.beat)
         drive(m, self, done=host.done)
 
-        processors = [self._processor(m, f"processor{index}") for index in range(g.processors)]
+        processors = [self._processor(m, f"processor{index}", dma.stopped) for index in range(g.processors)]
         for index, processor in enumerate(processors):
             drive(m, processor, number=index, clear=host.start, bus=control.bus, deal=control.deal, starts=starts)
             drive(m, processor, bank=buffer.turn + g.place(index), word=buffer.words[index])
@@ -94,9 +99,10 @@ class Npu(wiring.Component):
         self._trace_writes(m, processors)
         return m
 
-    def _processor(self, m: Module, name: str) -> Any:
+    def _processor(self, m: Module, name: str, stopped: Any) -> Any:
         if not self.definitions:
-            m.submodules[name] = processor = Processor(self._geometry)
+            processor = Processor(self._geometry)
+            m.submodules[name] = ResetInserter(stopped)(processor)
             return processor
         ((module, definition),) = self.definitions.items()
         ports = definition.signature.create(path=(name,))
@@ -104,7 +110,7 @@ class Npu(wiring.Component):
             ("i" if member.flow is In else "o", port, getattr(ports, port))
             for port, member in definition.signature.members.items()
         ]
-        m.submodules[name] = Instance(module, *connections, i_clk=ClockSignal(), i_rst=ResetSignal())
+        m.submodules[name] = Instance(module, *connections, i_clk=ClockSignal(), i_rst=ResetSignal() | stopped)
         return ports
 
     def _expose(self, m: Module, prefix: str, block: Any, ports: dict[str, Any]) -> None:

@@ -150,9 +150,9 @@ def link(units: Sequence[Unit], claims: Sequence[Claim], margin: int, geometry: 
     tensors = round_up(max(address, margin), geometry.dma_ports)
 
     def transfer(kind: type[machine.Transfer], dram: int, buffer: int, words: int) -> machine.Transfer:
-        return kind(
-            dram=machine.Operand(dram), buffer=machine.Operand(buffer), length=words, beats=geometry.beats(words)
-        )
+        word, grain = geometry.word_bytes, geometry.beat_bytes.bit_length() - 1
+        start = machine.Operand(dram * word)
+        return kind(dram=start, buffer=machine.Operand(buffer), width=word, length=words, grain=grain)
 
     def prefetch(request: Request) -> machine.Instruction:
         unit = units[request.unit]
@@ -180,10 +180,10 @@ def link(units: Sequence[Unit], claims: Sequence[Claim], margin: int, geometry: 
             save = transfer(machine.Save, tensors + move.dram, move.buffer, move.words)
             assert isinstance(save, machine.Save)
             save.waits = machine.Waits(store=0)
-            save.length_left, save.runs_left, save.blocks_left = (
+            save.length_left, save.lines_left, save.bytes_left = (
                 machine.Operand(move.words),
                 machine.Operand(1),
-                machine.Operand(1),
+                machine.Operand(geometry.word_bytes),
             )
             code.append(save)
         last = index + 1 == len(units)

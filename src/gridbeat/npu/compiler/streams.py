@@ -70,15 +70,16 @@ class Stream:
 
     def _shape(self) -> dict[str, Any]:
         (length, _, _), (runs, run_stride, _), (blocks, block_stride, _) = self._levels
-        beats = self._job.geometry.beats(length, aligned=False)
-        shape = {"runs": runs, "run_stride": run_stride, "blocks": blocks, "block_stride": block_stride}
-        return {"length": length, "beats": beats, **shape}
+        word = self._job.geometry.word_bytes
+        lines = {"lines": runs, "line_stride": run_stride * word}
+        shape = {"blocks": blocks, "block_stride": block_stride * word, "block_words": runs * length}
+        return {"width": word, "grain": word.bit_length() - 1, "length": length, **lines, **shape}
 
     def _touch(self, offset: Value) -> Expression:
         reaches = [(count - 1) * stride for count, stride, _ in self._levels]
         start = self._place.start + offset
         self._job.reaches.append((start, sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)))
-        return start
+        return start * self._job.geometry.word_bytes
 
     def _load(self, offset: Value, waits: machine.Waits) -> None:
         code = self._job.code
@@ -118,12 +119,13 @@ class Target(Stream):
         code.advance(self._ring.variable)
         if partly_written:
             self._load(offset, machine.Waits())
+        word = self._job.geometry.word_bytes
         limits: list[Value] = []
         for count, _, index in self._levels:
             limit = left[index] if index >= 0 else None
             limits.append(count if limit is None else limit * (count // self._extents[index].size))
         # The first save must write nothing, so one limit always comes from a register, which starts at zero.
-        values = [self._touch(offset), self._stage, ZERO + limits[0], *limits[1:]]
+        values = [self._touch(offset), self._stage, ZERO + limits[0], limits[1], limits[2] * word]
         self._operands = self._operands or [
             machine.Operand(value) if isinstance(value, int) else machine.Operand(0, code.spare_register())
             for value in values
@@ -138,7 +140,7 @@ class Target(Stream):
         """Saves the round that was opened last."""
         if self._place.streamed:
             dram, buffer, length, runs, blocks = self._operands
-            limits: dict[str, Any] = {"length_left": length, "runs_left": runs, "blocks_left": blocks}
+            limits: dict[str, Any] = {"length_left": length, "lines_left": runs, "bytes_left": blocks}
             self._job.code.emit(
                 machine.Save(dram=dram, buffer=buffer, waits=machine.Waits(store=0), **limits, **self._shape())
             )

@@ -93,6 +93,8 @@ class Instruction:
 
     opcode: ClassVar[int]
     engine: ClassVar[Engine | None] = None
+    derived: ClassVar[dict[str, int]] = {}
+    """The bits of each property that is encoded too, at the top of the word, to spare the circuit a multiplier."""
     waits: Waits = field(default=Waits())
 
     @classmethod

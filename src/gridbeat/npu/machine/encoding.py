@@ -38,7 +38,11 @@ def _place(kind: type[Instruction]) -> tuple[BitField, ...]:
     for name, bits, signed in [("opcode", OPCODE_BITS, False), *_widths(kind)]:
         placed.append(BitField(name, start, bits, signed))
         start += bits
-    assert start <= INSTRUCTION_BYTES * 8, f"{kind.__name__} takes {start} bits"
+    end = INSTRUCTION_BYTES * 8
+    for name, bits in kind.derived.items():
+        end -= bits
+        placed.append(BitField(name, end, bits, False))
+    assert start <= end, f"{kind.__name__} takes {start - end} bits too many"
     return tuple(placed)
 
 
@@ -77,7 +81,7 @@ def encode(instructions: Iterable[Instruction]) -> bytes:
     words = []
     for instruction in instructions:
         word = 0
-        values = (instruction.opcode, *_values(instruction))
+        values = (instruction.opcode, *_values(instruction), *(getattr(instruction, n) for n in instruction.derived))
         for (name, start, bits, signed), value in zip(layout(type(instruction)), values, strict=True):
             if (int(value) + (signed << bits - 1)) >> bits:
                 raise FitError(

@@ -32,7 +32,7 @@ def round_up(value: int, multiple: int) -> int:
 
 @dataclass(frozen=True)
 class Geometry:
-    """A *word* is what a port moves in a cycle; buffer and DRAM addresses count words.
+    """A *word* is what a port moves in a cycle; buffer addresses count words.
 
     A *tile* is `cols` channels. A *slot* is `slot_words` adjacent words whose first `slot_channels` bytes are
     `tiles_per_slot` tiles of one pixel; one of those two factors is 1. A *plane* is one slot for each pixel.

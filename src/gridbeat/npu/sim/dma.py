@@ -4,9 +4,12 @@ from gridbeat.npu.graph import Array
 from gridbeat.npu.machine import INSTRUCTION_BYTES
 from gridbeat.npu.sim.decoding import Fields
 from gridbeat.npu.sim.journal import note
-from gridbeat.npu.sim.kernel import Fault, fits, kernel
-from gridbeat.npu.sim.lanes import copy_bytes
+from gridbeat.npu.sim.kernel import Fault, fits, inlined, kernel
+from gridbeat.npu.sim.lanes import copy_bytes, set_bytes
 from gridbeat.npu.sim.state import Sizes
+
+UNSPECIFIED = 0x5A
+"""What a load leaves beside its pieces, so that a program which relies on those bytes goes wrong here too."""
 
 
 @kernel
@@ -21,40 +24,66 @@ def fetch(first: int, count: int, dram: Array, program: Array, fetched: Array) -
         fetched[place] = number
 
 
-@kernel
-def _run_start(address: int, length: int, beats: int, g: Sizes, dram_bytes: int) -> int:
-    """The first byte of a run, whose beats must cover it and lie in DRAM."""
-    start = (address & 0xFFFFFFFF) * g.word_bytes
-    first_beat = start & -g.beat_bytes
-    if start + length * g.word_bytes > first_beat + beats * g.beat_bytes:
-        raise Fault("has too few beats for a run")
-    if first_beat + beats * g.beat_bytes > dram_bytes:
+@inlined
+def _run_start(i: Fields, g: Sizes, dram: Array, block: int, line: int, run: int) -> int:
+    """The first byte of a run, whose beats must lie in DRAM."""
+    start = (i.dram + block * i.block_stride + line * i.line_stride + run * i.run_stride) & 0xFFFFFFFF
+    if start & (1 << i.grain) - 1:
+        raise Fault("has a run whose address is finer than its grain")
+    last_byte = g.beat_bytes - min(1 << i.grain, g.beat_bytes) + i.length * i.width - 1
+    if (start & -g.beat_bytes) + (last_byte | g.beat_bytes - 1) >= len(dram):
         raise Fault("reaches outside DRAM")
     return start
 
 
+@inlined
+def _piece_pitch(i: Fields, g: Sizes) -> int:
+    """Bytes from one piece to the next in the buffer."""
+    if i.width > i.words * g.word_bytes:
+        raise Fault("has pieces that are wider than their words")
+    return i.words * g.word_bytes
+
+
 @kernel
 def load(i: Fields, g: Sizes, dram: Array, buffer: Array) -> None:
-    run_bytes, to = i.length * g.word_bytes, i.buffer * g.word_bytes
+    pitch = _piece_pitch(i, g)
     for block in range(i.blocks):
-        for run in range(i.runs):
-            start = _run_start(i.dram + block * i.block_stride + run * i.run_stride, i.length, i.beats, g, len(dram))
-            if not fits(to, run_bytes, len(buffer)):
-                raise Fault("writes outside the buffer")
-            copy_bytes(buffer, to, dram, start, run_bytes)
-            to += run_bytes
+        to = (i.buffer + block * i.block_words) * g.word_bytes
+        for line in range(i.lines):
+            for run in range(i.runs):
+                start = _run_start(i, g, dram, block, line, run)
+                if not fits(to, i.length * pitch, len(buffer)):
+                    raise Fault("writes outside the buffer")
+                if i.width == pitch:
+                    copy_bytes(buffer, to, dram, start, i.length * pitch)
+                else:
+                    set_bytes(buffer, to, UNSPECIFIED, i.length * pitch)
+                    for piece in range(i.length):
+                        copy_bytes(buffer, to + piece * pitch, dram, start + piece * i.width, i.width)
+                to += i.length * pitch
+
+
+@inlined
+def _write(dram: Array, start: int, buffer: Array, at: int, count: int, journal: Array) -> None:
+    low, high = max(at, 0), min(at + count, len(buffer))
+    if low < high:
+        copy_bytes(dram, start + low - at, buffer, low, high - low)
+    note(journal, start, start + count)
 
 
 @kernel
 def save(i: Fields, g: Sizes, dram: Array, buffer: Array, journal: Array) -> None:
-    count = min(i.length, i.length_left) * g.word_bytes
-    at = i.buffer * g.word_bytes
+    pitch, pieces = _piece_pitch(i, g), min(i.length, i.length_left)
     for block in range(i.blocks):
-        for run in range(i.runs):
-            start = _run_start(i.dram + block * i.block_stride + run * i.run_stride, i.length, i.beats, g, len(dram))
-            if (block < i.blocks_left) & (run < i.runs_left) & (count > 0):
-                low, high = max(at, 0), min(at + count, len(buffer))
-                if low < high:
-                    copy_bytes(dram, start + low - at, buffer, low, high - low)
-                note(journal, start, start + count)
-            at += i.length * g.word_bytes
+        at = (i.buffer + block * i.block_words) * g.word_bytes
+        kept = min(i.width, i.bytes_left - block * i.width)
+        for line in range(i.lines):
+            for run in range(i.runs):
+                start = _run_start(i, g, dram, block, line, run)
+                if (line < i.lines_left) & (pieces > 0) & (kept > 0):
+                    if kept == pitch:
+                        _write(dram, start, buffer, at, pieces * pitch, journal)
+                    else:
+                        for piece in range(pieces):
+                            _write(dram, start + piece * i.width, buffer, at + piece * pitch, kept, journal)
+                at += i.length * pitch

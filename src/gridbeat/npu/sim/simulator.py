@@ -73,7 +73,7 @@ class Simulator:
     def _most_ranges(self, i: machine.Instruction) -> int:
         if isinstance(i, machine.Store):
             return i.planes * i.groups * i.rows * i.inner * self._sizes.processors * self._sizes.padded_cols // LANES
-        return i.blocks * i.runs if isinstance(i, machine.Save) else 0
+        return i.blocks * i.lines * i.runs * i.length if isinstance(i, machine.Save) else 0
 
     def _start(self, tensors: dict[str, Array]) -> None:
         self.state.restart()

@@ -3,28 +3,36 @@
 from dataclasses import dataclass
 
 from gridbeat.npu.machine.activity import Activity, Events
-from gridbeat.npu.machine.base import (
-    Operand,
-    operand,
-)
+from gridbeat.npu.machine.base import Operand, operand
 from gridbeat.npu.machine.geometry import Geometry
-from gridbeat.npu.machine.instructions.transfer import Transfer
-from gridbeat.npu.machine.latency import Duration
+from gridbeat.npu.machine.instructions.transfer import Transfer, block_gap
+from gridbeat.npu.machine.latency import Duration, dma_spacing
+
+WRITE = 12
+"""What the engine's own registers add to a save, from its last word's request to its finish, beside the two waits:
+for that word's bank, and for the DRAM."""
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
 class Save(Transfer):
-    """The buffer to DRAM. It writes the first `length_left` words of `runs_left` runs of `blocks_left` blocks.
+    """The buffer to DRAM. It writes the first `length_left` pieces of the runs of the first `lines_left` lines.
 
-    Those three may be negative or past the counts. The other beats are sent with no byte enabled.
+    Of a piece in block b, it writes the first `bytes_left` - b * `width` bytes. Those three may be negative or past
+    the counts. All words are read and all beats are sent, with the other bytes not enabled.
     """
 
+    writes_dram = True
     length_left: Operand = operand(32)
-    runs_left: Operand = operand(32)
-    blocks_left: Operand = operand(32)
+    lines_left: Operand = operand(32)
+    bytes_left: Operand = operand(32)
+
+    def _moves_whole_beats(self, geometry: Geometry) -> bool:
+        """A word's place in its piece, which its strobes need, is then the low bits of its place in the run."""
+        return Transfer._moves_whole_beats(self, geometry) and self.words.bit_count() == 1
 
     def duration(self, geometry: Geometry) -> Duration:
-        return Duration(self._cycles(geometry) + 5, 1)
+        waits = dma_spacing(geometry) + geometry.dram_latency
+        return Duration(self._busy(geometry), WRITE + waits - block_gap(geometry))
 
     def events(self, geometry: Geometry, activity: Activity) -> Events:
         size, words = self._moved(geometry, activity)
