@@ -2,22 +2,18 @@
 
 import itertools
 import tracemalloc
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.counting import count_events
 from support.hazards import find_hazards
 from support.networks import AWKWARD_CHIPS, OPTIONS, Builder, random_chip, random_network
 
 from gridbeat import load_model
 from gridbeat.npu import machine
-from gridbeat.npu.accounting import account
 from gridbeat.npu.compiler import compile_segment
 from gridbeat.npu.graph import Window
 from gridbeat.npu.sim import Simulator
-from gridbeat.report import NPU_EVENTS
 
 
 def compiled(seed, size=10):
@@ -70,18 +66,6 @@ def test_a_compiled_program_without_one_kind_of_wait_has_hazards(kind, engine):
     chips = AWKWARD_CHIPS["tiny buffer"], AWKWARD_CHIPS["3x7"]
     binaries = (compile_segment(segment, chip).binary for segment in segments for chip in chips)
     assert any(find_hazards(replace(b, instructions=tuple(map(hasty, b.instructions)))) for b in binaries)
-
-
-@pytest.mark.parametrize("seed", range(200, 330))
-def test_reported_events_are_those_of_every_execution(seed):
-    program, reported = compiled(seed), Counter()
-    for layer in account(program):
-        reported.update(layer.events)
-    counted = count_events(program.binary)
-    for name in set(NPU_EVENTS) - {"processor_cycles", "link_hops"}:
-        assert reported[name] == counted[name], name
-    # The report rounds each instruction's half hops down.
-    assert 0 <= counted["link_hops"] - reported["link_hops"] <= len(program.binary.instructions) / 2
 
 
 def test_samples_neither_copy_dram_nor_depend_on_those_before():

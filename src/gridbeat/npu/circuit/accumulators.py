@@ -8,9 +8,9 @@ from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from gridbeat.npu.circuit.array import SUM
 from gridbeat.npu.circuit.formats import accumulator_bits
 from gridbeat.npu.circuit.parts import drive, first_of, history, pack, ram, register, select, wire
+from gridbeat.npu.circuit.pe import SUM
 from gridbeat.npu.machine.geometry import ACCUMULATOR_BANKS, Geometry
 
 FACTOR_BITS = 18

@@ -8,11 +8,11 @@ from amaranth.lib.wiring import In, Out
 
 from gridbeat.npu import machine
 from gridbeat.npu.circuit.accumulators import access, access_layout
-from gridbeat.npu.circuit.array import SUM
 from gridbeat.npu.circuit.delivery import delivery_signature
 from gridbeat.npu.circuit.formats import accumulator_bits, view
 from gridbeat.npu.circuit.loops import Loops, running, tally
 from gridbeat.npu.circuit.parts import delayed, drive, first_of, history, index_bits, pack, ram, register, select, wire
+from gridbeat.npu.circuit.pe import SUM
 from gridbeat.npu.circuit.requantisers import INSTRUCTION, TERM_LATENCY, VALUE_STAGE, round_layout, terms_signature
 from gridbeat.npu.circuit.shares import store_share
 from gridbeat.npu.graph.arithmetic import ELEMENT

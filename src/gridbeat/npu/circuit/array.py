@@ -1,99 +1,83 @@
 """The systolic array. Row 0 is the near end of each column, where operands enter and results leave."""
 
-from typing import NamedTuple
+from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Signal, signed
+from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
-from amaranth.lib.wiring import In, Out
+from amaranth.lib.wiring import In
 from amaranth.utils import ceil_log2
 
-from gridbeat.npu.circuit.parts import history, register, wire
+from gridbeat.npu.circuit.parts import drive, history, wire
+from gridbeat.npu.circuit.pe import CHAIN_CONTROL, COLUMN_LINKS, DRAIN_CONTROL, ROW_LINK, ProcessingElement
+from gridbeat.npu.graph.arithmetic import ELEMENT
 
-OPERAND = signed(9)
-SUM = signed(32)
-
-
-class Element(NamedTuple):
-    """The registers of one PE."""
-
-    across: Signal
-    """The row link. A chain keeps its weight here."""
-    down: Signal
-    """The column's input link."""
-    accumulator: Signal
-    hold: Signal
-    link: Signal
-    """The column's output link."""
+PRODUCT_BITS = 2 * ELEMENT.bits + 1
+"""Of two differences of elements."""
 
 
 class SystolicArray(wiring.Component):
-    """`rows` x `cols` PEs, each with one multiplier and one adder for both modes. Times here are the inputs'.
+    """`rows` x `cols` PEs. Operands come in on `rows` and `columns`, and sums go out on `columns`.
 
-    Dense: while `multiplying`, row r and column j get their operands r and j cycles late. If a tile's `last` is in
-    cycle t, row r's sum is on `results[j]` in t + rows + 2 + r + j. Tiles end at least `rows` cycles apart.
+    Dense: row r and column j get their operands r and j cycles late. Only the rows that are valid work, and those must
+    be the nearest. If a tile's `last` is in cycle t, `draining` is up for a cycle for each of them from t + rows on,
+    and row r's sum is on column j in t + rows + 2 + r + j. Tiles end at least `rows` cycles apart.
 
-    Chain: while `chaining`, all columns get theirs at once: `length` weights, the last with `latch`, and then inputs.
-    The sum that ends with the input of cycle t is on `results` in t + 2.
-
-    With neither, the PEs run empty and then hold still.
+    Chain: all columns get theirs at once, in the cycles with `sent`: `length` weights, and then, in a run of cycles
+    with `streaming`, the inputs. The sum that ends with the input of cycle t is on the columns in t + 2.
     """
 
     def __init__(self, rows: int, cols: int, chains: bool = True) -> None:
-        self._rows, self._cols, self._chains = rows, cols, chains
-        # A product of two differences of bytes has 17 bits, so a chain needs only the low bits of the adder and link.
-        self._chain_bits = 17 + ceil_log2(rows)
-        self.elements = [[_element(row, col) for col in range(cols)] for row in range(rows)]
+        self._chain_bits = PRODUCT_BITS + ceil_log2(rows) if chains else 0
+        self.elements = [[ProcessingElement(self._chain_bits) for _ in range(cols)] for _ in range(rows)]
         super().__init__(
             {
-                **{"row_operands": In(OPERAND).array(rows), "column_operands": In(OPERAND).array(cols)},
-                **{"multiplying": In(1), "last": In(1), "results": Out(SUM).array(cols)},
-                **{"chaining": In(1), "latch": In(1), "length": In(range(rows + 1))},
+                **{"rows": In(ROW_LINK).array(rows), "columns": In(COLUMN_LINKS).array(cols)},
+                **{"last": In(1), "draining": In(1)},
+                **{"sent": In(1), "streaming": In(1), "length": In(range(rows + 1))},
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        rows, cols, bits = self._rows, self._cols, self._chain_bits
-        chaining = self.chaining if self._chains else Const(0)
+        rows, cols = len(self.rows), len(self.columns)
         wave = history(m, self.last, rows + cols, "wave")[1:]
-        in_flight = Signal(range(rows + cols + 1))
-        dense = history(m, self.multiplying | in_flight.any(), 1, "dense")[1]
-        m.d.sync += in_flight.eq(Mux(self.multiplying, rows + cols, in_flight - in_flight.any()))
-        clears = [wire(m, last | ~dense, f"clear{diagonal}") for diagonal, last in enumerate(wave[:-1])]
-        resting = wire(m, ~(dense | self.multiplying | chaining), "resting")
-        _, chain, chained = history(m, chaining, 2, "chain")
-        keeps = register(m, chaining & ~self.latch, "keeps_weights")
-        # The weights leave both links as they are latched, so the first inputs meet an empty chain.
-        latching = register(m, chaining & self.latch, "latching")
-
         for row, elements in enumerate(self.elements):
-            no_sum = register(m, chaining & (self.latch | (self.length <= row)), f"no_sum{row}")
+            before = wiring.flipped(self.rows[row])
             for col, pe in enumerate(elements):
-                name = f"pe{row}_{col}"
-                across = elements[col - 1].across if col else self.row_operands[row]
-                down = self.elements[row - 1][col].down if row else self.column_operands[col]
-                behind = self.elements[row + 1][col].link if row + 1 < rows else Const(0, SUM)
-                addend, link = pe.accumulator, wire(m, Mux(wave[rows + col], pe.hold, behind), f"{name}_drained")
-                if self._chains:
-                    across = Mux(keeps, pe.across, Mux(chain, pe.down, across))
-                    down = Mux(latching, 0, down) if row else down
-                    addend = Cat(Mux(chain, behind[:bits], addend[:bits]), addend[bits:]).as_signed()
-                total = wire(m, addend + pe.across * pe.down, f"{name}_sum", SUM)
-                if self._chains:
-                    link = Cat(Mux(no_sum, 0, Mux(chain, total[:bits], link[:bits])), link[bits:])
-                m.d.sync += [
-                    pe.across.eq(Mux(resting, 0, across)),
-                    pe.down.eq(down),
-                    pe.accumulator.eq(Mux(clears[row + col], 0, total)),
-                    pe.hold.eq(Mux(wave[row + col], total, pe.hold)),
-                    pe.link.eq(link),
-                ]
-        for result, pe in zip(self.results, self.elements[0], strict=True):
-            m.d.comb += result.eq(Mux(chained, pe.link[:bits].as_signed(), pe.link) if self._chains else pe.link)
+                m.submodules[f"pe{row}_{col}"] = pe
+                wiring.connect(m, before, pe.before)
+                if row:
+                    wiring.connect(m, self.elements[row - 1][col].far, pe.near)
+                drive(m, pe, last=wave[row + col])
+                before = pe.after
+
+        chained = self._control_chains(m) if self._chain_bits else None
+        for col, shifts in enumerate(history(m, self.draining, cols, "shifts")[1:]):
+            drain, column, near = (
+                DRAIN_CONTROL.create(path=(f"drain{col}",)),
+                self.columns[col],
+                self.elements[0][col].near,
+            )
+            drive(m, drain, shifts=shifts, loads=wave[rows + col])
+            wiring.connect(m, drain, *(elements[col].drain for elements in self.elements))
+            total = near.sum if chained is None else Mux(chained, near.sum[: self._chain_bits].as_signed(), near.sum)
+            m.d.comb += [near.operand.eq(column.operand), column.sum.eq(total)]
         return m
 
+    def _control_chains(self, m: Module) -> Any:
+        """Follows the values down the input links. Returns whether a chain's sum is on the near output links.
 
-def _element(row: int, col: int) -> Element:
-    shapes = OPERAND, OPERAND, SUM, SUM, SUM
-    names = (f"pe{row}_{col}_{name}" for name in Element._fields)
-    return Element(*(Signal(shape, name=name, reset_less=True) for name, shape in zip(names, shapes, strict=True)))
+        Weights go no further once they are latched, and inputs none once their stream has ended.
+        """
+        _, streamed, chained = history(m, self.streaming, 2, "streamed")
+        turning = wire(m, self.streaming ^ streamed, "turning")
+        latching = wire(m, self.streaming & ~streamed, "latching")
+        arriving = self.sent
+        for row, elements in enumerate(self.elements):
+            control, holding = CHAIN_CONTROL.create(path=(f"chain{row}",)), Signal(name=f"holding{row}")
+            drive(m, control, takes=arriving, latches=holding & latching, adds=holding & streamed)
+            drive(m, control, keeps=self.streaming, restarts=latching)
+            wiring.connect(m, control, *(pe.chain for pe in elements))
+            m.d.sync += holding.eq(control.takes)
+            arriving = holding & ~turning & (self.length > row + 1)
+        return chained

@@ -14,7 +14,10 @@ from gridbeat.npu.machine.geometry import Geometry
 
 
 class ChainSequencer(wiring.Component):
-    """A group's weights follow the last group's inputs at once: the chain has used its old weights by then."""
+    """Has `sequencer_ports`.
+
+    A group's weights follow the last group's inputs at once: the chain has used its old weights by then.
+    """
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
@@ -42,11 +45,13 @@ class ChainSequencer(wiring.Component):
         x = chain.x + inputs.cursor("x", COORDINATE, [chain.twin_x, 1, 0, chain.strip_inputs], fresh)
         y = chain.y + inputs.cursor("y", COORDINATE, [chain.twin_y, 0, 1, 0], fresh)
         sending = wire(m, streaming & (chain.interleaved | ~twin), "sending")
-        is_output, entry = self._find_outputs(m, chain, inputs, streaming, fresh)
+        is_output, row, entry = self._find_outputs(m, chain, inputs, streaming, fresh)
         bits = accumulator_bits(g)
         group_entries = register(m, chain.rows[:bits] * chain.columns[:bits], "group_entries", bits)
         step = pack(
             self.step.shape(),
+            row=Mux(streaming, row, 0),
+            tile=groups.numbers[0] - 1,
             valid=loading | sending,
             address=Mux(streaming, source, weight),
             zero=Mux(streaming, chain.zero_point, chain.weight_zero),
@@ -56,13 +61,13 @@ class ChainSequencer(wiring.Component):
             output=sending & is_output,
             keep=chain.keep > 0,
             entry=chain.accumulator + groups.cursor("entry", bits, [group_entries]) + entry,
-            latch=latch,
+            streamed=streaming,
         )
         drive(m, self, step=step)
         return m
 
-    def _find_outputs(self, m: Module, chain: Fields, inputs: Loops, streaming: Any, fresh: Any) -> tuple[Any, Any]:
-        """Whether this input is the last of an output's window, and that output's entry within its group."""
+    def _find_outputs(self, m: Module, chain: Fields, inputs: Loops, streaming: Any, fresh: Any) -> tuple[Any, ...]:
+        """Whether this input is the last of an output's window, and that output's row and entry in its group."""
         twin, bits = inputs.ends[0], accumulator_bits(self._geometry)
         pair_ends, row_ends, strip_ends = (streaming & ends for ends in inputs.ends[:3])
         new_row, new_strip = wire(m, fresh | row_ends, "new_row"), wire(m, fresh | strip_ends, "new_strip")
@@ -80,7 +85,7 @@ class ChainSequencer(wiring.Component):
         column = wire(m, strip_column + tally(m, "column_in_strip", width, clear=new_row, step=next_column), "column")
         row = tally(m, "row", width, clear=new_strip, step=next_row)
         row_entry = tally(m, "row_entry", bits, clear=new_strip, step=next_row, stride=chain.columns)
-        has_row = row + Mux(twin, chain.twin_rows, 0) < chain.rows
+        row = wire(m, row + Mux(twin, chain.twin_rows, 0), "output_row")
         has_column = column + Mux(twin, chain.twin_columns, 0) < chain.columns
         entry = row_entry + column[:bits] + Mux(twin, chain.twin_accumulator, 0)
-        return on_column & on_row & has_row & has_column, entry
+        return on_column & on_row & (row < chain.rows) & has_column, row, entry

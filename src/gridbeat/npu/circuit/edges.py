@@ -1,22 +1,26 @@
-"""The memories along an array's two edges. Zero points come off here, so the PEs see 9-bit operands."""
+"""The memories along an array's two edges. Zero points come off here, so the PEs see operands."""
+
+from typing import Any
 
 from amaranth import Module, Mux, Signal, signed
 from amaranth.lib import wiring
 from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
-from gridbeat.npu.circuit.array import OPERAND
 from gridbeat.npu.circuit.delivery import column_entry, delivery_signature
 from gridbeat.npu.circuit.fill import window_signature
 from gridbeat.npu.circuit.formats import COORDINATE, column_bits
-from gridbeat.npu.circuit.parts import drive, index_bits, ram, register, wire
+from gridbeat.npu.circuit.parts import drive, history, index_bits, ram, register, select, wire
+from gridbeat.npu.circuit.pe import OPERAND, ROW_LINK
 from gridbeat.npu.graph.arithmetic import ELEMENT
 from gridbeat.npu.machine.geometry import Geometry
 
 
 def row_read_layout(geometry: Geometry) -> StructLayout:
-    entry, byte = index_bits(geometry.row_entries), index_bits(geometry.slot_channels)
-    return StructLayout({"valid": 1, "new_entry": 1, "entry": entry, "byte": byte, "zero": signed(ELEMENT.bits)})
+    """A `byte` of `entry`, for the nearest `rows` rows. The memory is read only for a `new_entry`."""
+    place = {"entry": index_bits(geometry.row_entries), "byte": index_bits(geometry.slot_channels), "new_entry": 1}
+    return StructLayout({"valid": 1, "rows": range(geometry.rows + 1), **place, "zero": signed(ELEMENT.bits)})
 
 
 def column_read_layout(geometry: Geometry) -> StructLayout:
@@ -26,14 +30,14 @@ def column_read_layout(geometry: Geometry) -> StructLayout:
 class Row(wiring.Component):
     """Takes its window's taps from the slots as they pass, and feeds them to the array a byte at a time.
 
-    `operand` and `passed`, which is the next row's `read`, come a cycle after `read`. Only a `new_entry` is fetched.
+    `feed`, and `passed`, which is the next row's `read`, come a cycle after `read`.
     """
 
     def __init__(self, geometry: Geometry, index: int) -> None:
         self._geometry, self._index = geometry, index
         reads = row_read_layout(geometry)
         super().__init__(
-            {"window": In(window_signature(geometry)), "read": In(reads), "passed": Out(reads), "operand": Out(OPERAND)}
+            {"window": In(window_signature(geometry)), "read": In(reads), "passed": Out(reads), "feed": Out(ROW_LINK)}
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -58,44 +62,51 @@ class Row(wiring.Component):
         drive(m, writer, en=register(m, taking, "writing"))
         drive(m, writer, data=Mux(inside, self.window.slot, self.window.padding.replicate(g.slot_channels)))
 
-        read = register(m, self.read, "reading")
-        drive(m, reader, en=self.read.valid & self.read.new_entry, addr=self.read.entry)
-        byte = reader.data.word_select(read.byte, ELEMENT.bits).as_signed()
-        drive(m, self, passed=read, operand=Mux(read.valid, byte - read.zero, 0))
+        read, valid = self.read, self.read.valid
+        drive(m, reader, en=valid & read.new_entry, addr=read.entry)
+        _pass_on(m, read, self.passed, valid & (read.rows > self._index + 1))
+        byte = reader.data.word_select(self.passed.byte, ELEMENT.bits).as_signed()
+        drive(m, self.feed, valid=history(m, valid, 1, "feeding")[1], operand=byte - self.passed.zero)
         return m
 
 
 class Column(wiring.Component):
-    """A column's memory. Its bytes go to the array and to the vector unit, a cycle after the read.
+    """A column's memory, written by `delivery`. A cycle after a read, its `value` goes to the vector unit.
 
-    A `skewed` read, of the dense mode, is `passed` on to the next column. All columns get a `direct` one at once.
-    `operand` is zero except after a skewed read, or a direct one with `chained`.
+    So does `operand` to the array, which is zero if the read came with `padding`. A `skewed` read, of the dense mode,
+    is `passed` on to the next column a cycle later. All columns get a `direct` one at once.
     """
 
     def __init__(self, geometry: Geometry, index: int) -> None:
-        self._geometry, self._index, g = geometry, index, geometry
-        reads = column_read_layout(g)
+        self._geometry, self._index = geometry, index
+        reads = column_read_layout(geometry)
         super().__init__(
             {
-                "delivery": In(delivery_signature(g)),
-                **{"skewed": In(reads), "passed": Out(reads), "direct": In(reads), "chained": In(1)},
-                **{"value": Out(OPERAND), "operand": Out(OPERAND)},
+                **{"skewed": In(reads), "passed": Out(reads), "direct": In(reads), "padding": In(1)},
+                **{"delivery": In(delivery_signature(geometry)), "value": Out(OPERAND), "operand": Out(OPERAND)},
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        g = self._geometry
-        entry = column_entry(g, self.delivery.slot, self._index)
-        reader, writer = ram(m, "entries", len(entry), g.column_entries)
-        drive(m, writer, en=self.delivery.columns[self._index], addr=self.delivery.entry, data=entry)
-
+        g, delivery = self._geometry, self.delivery
         read = wire(m, Mux(self.skewed.valid, self.skewed, self.direct), "read", self.skewed.shape())
-        byte_bits = g.tiles_per_slot.bit_length() - 1
-        drive(m, reader, en=read.valid, addr=read.address[byte_bits:])
-        place = register(m, read.address[:byte_bits], "byte", when=read.valid) if byte_bits else 0
-        zero = register(m, read.zero, "zero", when=read.valid)
-        drive(m, self, value=reader.data.word_select(place, ELEMENT.bits).as_signed() - zero)
-        for_array = register(m, self.skewed.valid | self.chained, "for_array")
-        drive(m, self, operand=Mux(for_array, self.value, 0), passed=register(m, self.skewed, "passing"))
+        byte_bits, entry, banks = exact_log2(g.tiles_per_slot), column_entry(g, delivery.slot, self._index), []
+        # A bank for each byte of an entry, so that a read costs one byte.
+        for tile in range(g.tiles_per_slot):
+            reader, writer = ram(m, f"bytes{tile}", ELEMENT.bits, g.column_entries)
+            drive(m, writer, en=delivery.columns[self._index], addr=delivery.entry)
+            drive(m, writer, data=entry.word_select(tile, ELEMENT.bits))
+            drive(m, reader, en=read.valid & (read.address[:byte_bits] == tile), addr=read.address[byte_bits:])
+            banks.append(reader.data)
+        byte = select(register(m, read.address[:byte_bits], "byte", when=read.valid), banks) if byte_bits else banks[0]
+        drive(m, self, value=byte.as_signed() - register(m, read.zero, "zero", when=read.valid))
+        drive(m, self, operand=Mux(register(m, self.padding, "padded"), 0, self.value))
+        _pass_on(m, self.skewed, self.passed, self.skewed.valid)
         return m
+
+
+def _pass_on(m: Module, read: Any, passed: Any, valid: Any) -> None:
+    """`passed` is the last valid `read`, but `valid` is its own."""
+    m.d.comb += passed.eq(register(m, read, "last_read", when=read.valid))
+    drive(m, passed, valid=history(m, valid, 1, "passing")[1])

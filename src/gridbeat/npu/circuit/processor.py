@@ -20,7 +20,7 @@ from gridbeat.npu.circuit.parts import drive, pack, register, wire
 from gridbeat.npu.circuit.shares import COMPUTE_SHARE, Shares
 from gridbeat.npu.circuit.steps import StepGate
 from gridbeat.npu.circuit.store import StorePort
-from gridbeat.npu.circuit.tiles import Drain
+from gridbeat.npu.circuit.tiles import Drain, TileGate
 from gridbeat.npu.circuit.vector import VectorUnit
 from gridbeat.npu.machine.geometry import Geometry
 
@@ -38,7 +38,8 @@ class Processor(wiring.Component):
         self._shares, self._fill, self._store = Shares(g), FillPort(g), StorePort(g)
         self._rows, self._columns = [Row(g, row) for row in range(g.rows)], [Column(g, col) for col in range(g.cols)]
         self._accumulators = [Accumulators(g) for _ in range(g.cols)]
-        self._drain, self._gate, self._vector = Drain(g), StepGate(g, COMPUTE_SHARE), VectorUnit(g)
+        self._tile_gate, self._gate = TileGate(g), StepGate(g, COMPUTE_SHARE)
+        self._drain, self._vector = Drain(g), VectorUnit(g)
         self.array = SystolicArray(g.rows, g.cols, g.chains)
         instructions = {
             f"{name}_{which}": In(dispatched_layout(engine))
@@ -63,7 +64,7 @@ class Processor(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        for name in ("shares", "fill", "store", "drain", "gate", "vector"):
+        for name in ("shares", "fill", "store", "drain", "tile_gate", "gate", "vector"):
             m.submodules[name] = getattr(self, f"_{name}")
         for name, units in (("row", self._rows), ("column", self._columns), ("accumulators", self._accumulators)):
             for index, unit in enumerate(units):
@@ -75,8 +76,9 @@ class Processor(wiring.Component):
         share, starting = self._shares.compute, self.starts[machine.Engine.COMPUTE]
         share = register(m, register(m, share.as_value(), "share", when=starting), "step_share", share.shape())
         drive(m, self._gate, share=share, step=self.step, request=self.request)
-        self._multiply(m, wire(m, Mux(share.on, self.dense, 0), "own_dense", self.dense.shape()))
-        self._work_columnwise(m, self._gate.own_step, share.on, share.y)
+        drive(m, self._tile_gate, share=share, step=self.dense)
+        self._multiply(m, self._tile_gate.own_step)
+        self._work_columnwise(m, self._gate.own_step, share.y)
         self._accumulate(m, self._gate.own_request)
         return m
 
@@ -99,28 +101,29 @@ class Processor(wiring.Component):
 
     def _multiply(self, m: Module, dense: Any) -> None:
         array = self.array
-        for row, read, operand in zip(self._rows, _passed_on(dense.row, self._rows), array.row_operands, strict=True):
-            m.d.comb += [row.read.eq(read), operand.eq(row.operand)]
+        for row, read, link in zip(self._rows, _passed_on(dense.row, self._rows), array.rows, strict=True):
+            drive(m, row, read=read)
+            wiring.connect(m, row.feed, link)
         reads = _passed_on(dense.column, self._columns)
-        for column, read, operand in zip(self._columns, reads, array.column_operands, strict=True):
-            m.d.comb += [column.skewed.eq(read), operand.eq(column.operand)]
-        m.d.sync += [array.multiplying.eq(dense.active), array.last.eq(dense.last)]
+        for column, read, links in zip(self._columns, reads, array.columns, strict=True):
+            m.d.comb += [column.skewed.eq(read), links.operand.eq(column.operand)]
         drive(m, self._drain, last=dense.last, sums=dense.sums)
+        drive(m, array, draining=self._drain.writes[0].valid)
+        m.d.sync += array.last.eq(dense.last)
 
-    def _work_columnwise(self, m: Module, step: Any, on: Any, share_y: Any) -> None:
+    def _work_columnwise(self, m: Module, step: Any, share_y: Any) -> None:
         vector, array = self._vector, self.array
         y_outside = step.windowed & ((step.y + share_y)[: COORDINATE.width] >= self.height)
-        inside = wire(m, step.valid & ~step.outside & ~y_outside, "inside")
-        chained = wire(m, inside & self.chaining, "chained")
+        padding = wire(m, step.outside | y_outside, "padding")
         for col, column in enumerate(self._columns):
             read = {"valid": step.valid & ~step.idle[col], "address": step.address, "zero": step.zero}
-            drive(m, column, direct=pack(column_read_layout(self._geometry), **read), chained=chained)
+            drive(m, column, direct=pack(column_read_layout(self._geometry), **read), padding=padding)
             m.d.comb += [vector.values[col].eq(column.value), vector.dividends[col].eq(self._accumulators[col].old)]
         drive(m, vector, settings=self.settings, step=Mux(self.chaining, 0, step))
         m.d.sync += [
-            vector.inside.eq(inside),
-            array.chaining.eq(self.chaining & on),
-            array.latch.eq(step.latch),
+            vector.inside.eq(step.valid & ~padding),
+            array.sent.eq(step.valid & self.chaining),
+            array.streaming.eq(step.streamed),
             array.length.eq(self.length),
         ]
 
@@ -137,7 +140,7 @@ class Processor(wiring.Component):
                 write=Mux(drained.valid, drained, write),
             )
             drive(m, accumulators, merge=self.merge, partial=request.partial)
-            drive(m, accumulators, value=Mux(self.from_array, self.array.results[col], self._vector.results[col]))
+            drive(m, accumulators, value=Mux(self.from_array, self.array.columns[col].sum, self._vector.results[col]))
 
 
 def _passed_on(read: Any, units: list[Any]) -> list[Any]:

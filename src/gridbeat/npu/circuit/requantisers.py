@@ -10,10 +10,10 @@ from amaranth.lib.wiring import In, Out
 from gridbeat.fixedpoint import Rounding
 from gridbeat.npu import machine
 from gridbeat.npu.circuit.accumulators import access, access_layout
-from gridbeat.npu.circuit.array import OPERAND, SUM
 from gridbeat.npu.circuit.delivery import column_entry, delivery_signature
 from gridbeat.npu.circuit.formats import accumulator_bits, dispatched_layout, view
 from gridbeat.npu.circuit.parts import delayed, drive, history, index_bits, pack, ram, register, wire
+from gridbeat.npu.circuit.pe import OPERAND, SUM
 from gridbeat.npu.circuit.rescaling import OUTPUT_RANGE, REQUANTISER_STAGES, SETTING, TERM_STAGES, Requantiser
 from gridbeat.npu.graph.arithmetic import ELEMENT, MULTIPLIER, SHIFT_BITS, TERM_SHIFT
 from gridbeat.npu.machine import PerChannel

@@ -8,8 +8,8 @@ from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In, Out
 
 from gridbeat.fixedpoint import Rounding
-from gridbeat.npu.circuit.array import SUM
 from gridbeat.npu.circuit.parts import clamped, drive, register, wire
+from gridbeat.npu.circuit.pe import SUM
 from gridbeat.npu.graph.arithmetic import ELEMENT, MULTIPLIER, SHIFT_BITS, ElementType
 
 FIRST_SHIFT = 31

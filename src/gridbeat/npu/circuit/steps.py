@@ -68,8 +68,8 @@ def step_layout(geometry: Geometry) -> StructLayout:
             # The accumulator that it leads to. A `partial` result stays in a register, for the next step to join.
             **{"output": 1, "route": Route, "mode": Mode, "entry": accumulator_bits(geometry)},
             **{"keep": 1, "merge": Merge, "partial": 1},
-            # A chain's last weight.
-            "latch": 1,
+            # A chain's input serves many rows, so of a `streamed` step only the output depends on `row`.
+            "streamed": 1,
             # Whether a softmax `raises` its pixel's maximum or `adds` to its sum. A pass over a pixel has a `first`
             # step, and a `fresh` one forgets all pixels' maxima and sums.
             **{"raises": 1, "adds": 1, "first": 1, "fresh": 1},
@@ -149,8 +149,9 @@ class StepGate(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         share, step, request = self.share, self.step, self.request
-        owned = wire(m, share.on & (step.row < share.rows) & (step.tile < share.tiles), "owned")
-        drive(m, self, own_step=Mux(owned, step, 0), own_request=request)
+        own_tile, own_row = share.on & (step.tile < share.tiles), wire(m, step.row < share.rows, "own_row")
+        drive(m, self, own_step=Mux(own_tile & (own_row | step.streamed), step, 0), own_request=request)
+        drive(m, self.own_step, output=step.output & own_tile & own_row)
         due = _due(m, self.own_step, REQUEST_LEAD)
         dividing, writing = due.pop(Route.DIVIDEND), wire(m, Cat(*due.values()).any(), "writing")
         drive(m, self.own_request, writes=Mux(writing, request.writes, 0))

@@ -10,9 +10,10 @@ from amaranth.lib.wiring import In, Out
 from gridbeat.npu import machine
 from gridbeat.npu.circuit.accumulators import access, access_layout
 from gridbeat.npu.circuit.edges import column_read_layout, row_read_layout
-from gridbeat.npu.circuit.formats import accumulator_bits, column_bits, view
+from gridbeat.npu.circuit.formats import accumulator_bits, column_bits, field_bits, view
 from gridbeat.npu.circuit.loops import Loops, running, tally
 from gridbeat.npu.circuit.parts import drive, history, pack, register, wire
+from gridbeat.npu.circuit.shares import COMPUTE_SHARE
 from gridbeat.npu.circuit.steps import sequencer_ports
 from gridbeat.npu.machine.geometry import Geometry
 
@@ -32,10 +33,14 @@ def sums_layout(geometry: Geometry) -> StructLayout:
 def dense_layout(geometry: Geometry) -> StructLayout:
     """One cycle of a tile. The reads are not valid in the cycles that pad a short tile; `last` is the last of all."""
     reads = {"row": row_read_layout(geometry), "column": column_read_layout(geometry)}
-    return StructLayout({"active": 1, "last": 1, **reads, "sums": sums_layout(geometry)})
+    return StructLayout(
+        {"tile": field_bits(machine.Multiply, "tiles"), "last": 1, **reads, "sums": sums_layout(geometry)}
+    )
 
 
 class MultiplySequencer(wiring.Component):
+    """Has `sequencer_ports`. It pads a short tile to as many steps as the array has rows."""
+
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
         super().__init__(sequencer_ports(dense_layout(geometry)))
@@ -72,7 +77,7 @@ class MultiplySequencer(wiring.Component):
         sums = multiply.accumulator + tiles.cursor("entry", bits, [tile_entries if g.rows > 1 else multiply.spacing])
         step = pack(
             layout,
-            active=self.active,
+            tile=tiles.numbers[0] - 1,
             last=last,
             row=self._read_row(m, operands, feeding, fresh, last_plane),
             column=pack(column_read_layout(g), valid=feeding, address=address, zero=multiply.column_zero),
@@ -98,10 +103,26 @@ class MultiplySequencer(wiring.Component):
         return pack(read.shape(), valid=feeding, new_entry=new_entry, entry=entry, byte=byte, zero=multiply.row_zero)
 
 
+class TileGate(wiring.Component):
+    """In the same cycle, `own_step` is `step` less the tiles and rows past the `share` that comes with it."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        step = dense_layout(geometry)
+        super().__init__({"share": In(COMPUTE_SHARE), "step": In(step), "own_step": Out(step)})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        share, step, own = self.share, self.step, self.own_step
+        rows = wire(m, Mux(share.rows < step.sums.rows, share.rows, step.sums.rows), "rows", len(step.sums.rows))
+        drive(m, self, own_step=Mux(share.on & (step.tile < share.tiles), step, 0))
+        m.d.comb += [own.row.rows.eq(rows), own.sums.rows.eq(rows)]
+        return m
+
+
 class Drain(wiring.Component):
     """Asks each column's accumulators to take a tile's rows, from `rows` + 1 cycles after `last` in column 0.
 
-    Like a PE, it holds one tile while it gives out the one before.
+    `sums` comes with `last`, and `keeps` with `writes`. Like a PE, it holds one tile while it gives out the last.
     """
 
     def __init__(self, geometry: Geometry) -> None:

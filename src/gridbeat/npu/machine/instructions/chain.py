@@ -29,7 +29,8 @@ class Chain(Windowed):
     `columns`.
 
     If `interleaved`, the other cycles carry a twin of each strip, `twin_rows` and `twin_columns` outputs further:
-    that is `twin_y` and `twin_x` inputs, `twin_source` bytes and `twin_accumulator` entries. No output comes twice.
+    that is `twin_y` and `twin_x` inputs, `twin_source` bytes and `twin_accumulator` entries. Every output comes
+    once. Rows past those left give no output, but their inputs still go through the chain.
     """
 
     pitch: int = unsigned(17)
@@ -59,9 +60,12 @@ class Chain(Windowed):
     def events(self, geometry: Geometry, activity: Activity) -> Events:
         chains, length = sum(activity.tiles) * geometry.cols, self.length
         inputs = self.strips * self.strip_rows * self.strip_width * (1 + self.interleaved)
+        # When the stream ends, the inputs of its last n cycles have not reached PE n.
+        late = length * (length - 1) // 2 if self.interleaved else (length - 1) ** 2 // 4
+        products = inputs * length - late
         return {
-            "macs": chains * inputs * length,
-            "link_hops": chains * (2 * inputs * length + length * (length + 1) // 2),
+            "macs": chains * products,
+            "link_hops": chains * (2 * products + length * (length + 1) // 2),
             "column_read_bytes": chains * (inputs + length),
             **sum_events(activity.outputs(geometry) * self.columns),
         }

@@ -73,12 +73,13 @@ class Multiply(Instruction):
         return self.rows, self.tiles
 
     def events(self, geometry: Geometry, activity: Activity) -> Events:
-        outputs, products = activity.outputs(geometry), self.products(geometry.slot_channels)
+        slot = geometry.slot_channels
+        outputs, products = activity.outputs(geometry), self.products(slot)
         return {
             "macs": outputs * products,
-            # Two operands reach each PE, and a result drains through half the rows on average.
-            "link_hops": 2 * outputs * products + outputs * (self.rows + 1) // 2,
-            "row_read_bytes": sum(activity.row_tiles) * products,
+            # Two operands reach a PE for each product, and a column's whole output link shifts for each result.
+            "link_hops": outputs * (2 * products + geometry.rows),
+            "row_read_bytes": sum(activity.row_tiles) * self.entries_read(slot) * slot,
             "column_read_bytes": sum(activity.tiles) * geometry.cols * products,
             **sum_events(outputs),
         }
