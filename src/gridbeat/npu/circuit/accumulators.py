@@ -1,4 +1,4 @@
-"""The memory of 32-bit sums at the near end of a column."""
+"""The memory of sums at the near end of a column."""
 
 import enum
 
@@ -11,19 +11,19 @@ from amaranth.utils import exact_log2
 from gridbeat.npu.circuit.formats import accumulator_bits
 from gridbeat.npu.circuit.parts import drive, first_of, history, pack, ram, register, select, wire
 from gridbeat.npu.circuit.pe import SUM
+from gridbeat.npu.graph import arithmetic
+from gridbeat.npu.graph.arithmetic import FACTOR
 from gridbeat.npu.machine.geometry import ACCUMULATOR_BANKS, Geometry
-
-FACTOR_BITS = 18
 
 
 class Merge(enum.IntEnum):
-    """The first four are the values of a vector instruction's `merge`."""
+    """The ways in which a term joins a sum, and one that only the circuit needs."""
 
-    ADD = 0
-    SUBTRACT = 1
-    MAXIMUM = 2
-    MULTIPLY = 3
-    REPLACE = 4
+    ADD = arithmetic.Merge.ADD
+    SUBTRACT = arithmetic.Merge.SUBTRACT
+    MAXIMUM = arithmetic.Merge.MAXIMUM
+    MULTIPLY = arithmetic.Merge.MULTIPLY
+    REPLACE = len(arithmetic.Merge)
 
 
 def access_layout(geometry: Geometry) -> StructLayout:
@@ -85,7 +85,7 @@ class Accumulators(wiring.Component):
         old, value = register(m, latest, "fetched", when=fetching.valid), self.value
         joins = register(m, fetching.valid & (self.merge != Merge.REPLACE), "joins")
 
-        product = old[:FACTOR_BITS].as_signed() * value[:FACTOR_BITS].as_signed()
+        product = old[: FACTOR.bits].as_signed() * value[: FACTOR.bits].as_signed()
         subtracts = wire(m, self.merge == Merge.SUBTRACT, "subtracts")
         total = old + Mux(subtracts, ~value, value) + subtracts
         merged = [(self.merge == Merge.MULTIPLY, product), (self.merge == Merge.MAXIMUM, Mux(old > value, old, value))]

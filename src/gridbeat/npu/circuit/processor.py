@@ -30,7 +30,15 @@ PORT_ENGINES = {"fill": machine.Engine.FILL, "store": machine.Engine.STORE}
 class Processor(wiring.Component):
     """Follows the shared engines. For an instruction that finds it gated, no step gets in, and so nothing moves.
 
-    `starts` has a bit for each engine. `bank` is the one that its place in the buffer's rotation has now.
+    | ports | from or to | timing |
+    |---|---|---|
+    | `number`, `clear`, `bus`, `deal` | in, from the control processor | as in `Shares` |
+    | `starts`, with a bit for each engine, and `*_head` | in, from the queues | as an instruction starts |
+    | `*_current` | in | from the next cycle to the engine's next start |
+    | `columnwise_ports` | in, from the compute engine | a cycle behind its sequencers |
+    | `bank` | in | the one that its place in the buffer's rotation has now |
+    | `read`, `write` | out, to the buffer | in the cycle in which their word's bank comes by |
+    | `word` | in | `BUFFER_READ` cycles after its `read` |
     """
 
     def __init__(self, geometry: Geometry) -> None:
@@ -46,21 +54,10 @@ class Processor(wiring.Component):
             for name, engine in PORT_ENGINES.items()
             for which in ("head", "current")
         }
-        super().__init__(
-            {
-                **{
-                    "number": In(NUMBER_BITS),
-                    "clear": In(1),
-                    "bus": In(DISPATCH_BUS),
-                    "deal": In(deal_layout(g)),
-                    "starts": In(len(machine.Engine)),
-                },
-                **instructions,
-                **columnwise_ports(g, In),
-                **{"bank": In(bank_bits(g)), "read": Out(read_layout(g)), "word": In(g.word_bytes * 8)},
-                **{"write": Out(write_layout(g))},
-            }
-        )
+        control = {"number": In(NUMBER_BITS), "clear": In(1), "bus": In(DISPATCH_BUS), "deal": In(deal_layout(g))}
+        engines = {"starts": In(len(machine.Engine)), **instructions, **columnwise_ports(g, In)}
+        reading = {"bank": In(bank_bits(g)), "read": Out(read_layout(g)), "word": In(g.word_bytes * 8)}
+        super().__init__({**control, **engines, **reading, "write": Out(write_layout(g))})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -84,15 +81,11 @@ class Processor(wiring.Component):
 
     def _connect_ports(self, m: Module) -> None:
         fill, store = self._fill, self._store
-        for name, engine in PORT_ENGINES.items():
-            port, head, current = (
-                getattr(self, f"_{name}"),
-                getattr(self, f"{name}_head"),
-                getattr(self, f"{name}_current"),
-            )
-            drive(m, port, start=self.starts[engine], head=head, current=current, bank=self.bank)
-            drive(m, port, share=getattr(self._shares, name))
-        drive(m, fill, word=self.word)
+        shares, starts = self._shares, self.starts
+        drive(m, fill, start=starts[machine.Engine.FILL], head=self.fill_head, current=self.fill_current)
+        drive(m, store, start=starts[machine.Engine.STORE], head=self.store_head, current=self.store_current)
+        drive(m, store, share=shares.store, bank=self.bank)
+        drive(m, fill, share=shares.fill, bank=self.bank, word=self.word)
         drive(m, self, read=fill.read, write=store.write)
         wiring.connect(m, fill.window, *(row.window for row in self._rows))
         wiring.connect(m, fill.delivery, store.delivery, *(column.delivery for column in self._columns))

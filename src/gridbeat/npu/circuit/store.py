@@ -67,9 +67,8 @@ class StorePort(wiring.Component):
         wanted, own_round = self._rounds(m, walk, share)
         drive(m, requantisers, current=self.current, round=Mux(walk.active, own_round, adder.round))
         drive(m, tables, valid=history(m, own_round.valid, VALUE_STAGE, "valid")[-1])
-        drive(
-            m, tables, **{name: delayed(m, getattr(store, name), VALUE_STAGE, name) for name in ("looks_up", "table")}
-        )
+        drive(m, tables, looks_up=delayed(m, store.looks_up, VALUE_STAGE, "looks_up"))
+        drive(m, tables, table=delayed(m, store.table, VALUE_STAGE, "table"))
 
         enables, turn = self._place(m, walk, share.channel)
         address = delayed(m, walk.address, WRITE_STAGE, "address")
