@@ -1,11 +1,13 @@
 """One quantised graph on one chip: its compiled segments, and the ways to run them."""
 
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gridbeat.chip import Chip
 from gridbeat.errors import InputError
+from gridbeat.npu.accounting import account
 from gridbeat.npu.batches import Values
 from gridbeat.npu.compiler import Compiled, Options, compile_segment
 from gridbeat.npu.graph import ChipSegment, Graph
@@ -34,6 +36,11 @@ class Build:
         return self._simulators[segment].run(tensors)
 
 
+def reported_events(compiled: Compiled) -> Counter[str]:
+    """Of one run of a segment."""
+    return sum((Counter(layer.events) for layer in account(compiled)), Counter())
+
+
 class Verilog:
     """Runs segments on the circuit, and adds up the cycles that it counts."""
 
@@ -51,6 +58,10 @@ class Verilog:
         self.mismatch: str | None = None
         self._batches = dict.fromkeys(build.compiled, 0)
 
+    @cached_property
+    def _events(self) -> dict[ChipSegment, Counter[str]]:
+        return {segment: reported_events(compiled) for segment, compiled in self._build.compiled.items()}
+
     def run(self, segment: ChipSegment, tensors: Values) -> Values:
         run = self._circuits[segment].run(tensors)
         for layer, cycles in zip(segment.layers, run.layer_cycles, strict=False):
@@ -58,9 +69,10 @@ class Verilog:
         return run.outputs
 
     def compare(self, segment: ChipSegment, tensors: Values) -> Values:
-        """The simulator's outputs. The circuit is held to them until it first differs."""
+        """The simulator's outputs. The circuit is held to them, and to the report's events, until it first differs."""
         expected = self._build.simulate(segment, tensors)
-        if self.mismatch is None and (difference := self._circuits[segment].compare(tensors, expected=expected)):
+        circuit, events = self._circuits[segment], self._events[segment]
+        if self.mismatch is None and (difference := circuit.compare(tensors, expected, events)):
             self.mismatch = f"sample {self._batches[segment] * self._build.graph.batch}: {difference}"
         self._batches[segment] += 1
         return expected

@@ -1,4 +1,4 @@
-"""The Verilog against the simulator: outputs, every stored byte, and every instruction's cycles."""
+"""The Verilog against the simulator: outputs, every stored byte, every instruction's cycles, and the events."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from support.real_samples import samples_for
 import gridbeat
 from gridbeat.demo import SHAPES_MODEL, SHAPES_SAMPLES
 from gridbeat.npu import bench
+from gridbeat.npu.backends import reported_events
 from gridbeat.npu.compiler import compile_segment
 from gridbeat.npu.sim import Simulator
 from gridbeat.npu.timing import schedule
@@ -31,22 +32,22 @@ def compiled(seed, name):
     """Every chip gets its own networks, and each allocation and depthwise mode in turn."""
     segment, tensors = random_network(1000 * list(CHIPS).index(name) + seed)
     options = [each for each in OPTIONS if CHIPS[name].npu.chains or each.depthwise in (None, "dense")]
-    binary = compile_segment(segment, CHIPS[name], options[seed % len(options)]).binary
-    return binary, tensors, Simulator(binary).run(tensors)
+    made = compile_segment(segment, CHIPS[name], options[seed % len(options)])
+    return made.binary, tensors, Simulator(made.binary).run(tensors), reported_events(made)
 
 
 @pytest.mark.parametrize("name", CHIP_NAMES)
-def test_random_networks_are_equal_in_data_and_cycles(name):
+def test_random_networks_are_equal_in_data_cycles_and_events(name):
     for seed in range(NETWORKS_A_CHIP):
-        binary, tensors, expected = compiled(seed, name)
-        assert bench.Circuit(binary).compare(tensors, expected) is None, f"seed {seed}"
+        binary, tensors, expected, events = compiled(seed, name)
+        assert bench.Circuit(binary).compare(tensors, expected, events) is None, f"seed {seed}"
 
 
 @pytest.mark.parametrize("name", CHIP_NAMES)
 def test_a_dram_that_stalls_at_random_changes_only_the_cycles(name):
     delays = []
     for seed in range(100, 110):
-        binary, tensors, expected = compiled(seed, name)
+        binary, tensors, expected, _ = compiled(seed, name)
         run = bench.Circuit(binary, stall_seed=seed).run(tensors)
         np.testing.assert_equal(run.outputs, expected, err_msg=f"seed {seed}")
         delays.append(run.cycles - schedule(binary).cycles)
@@ -55,7 +56,7 @@ def test_a_dram_that_stalls_at_random_changes_only_the_cycles(name):
 
 def test_a_second_start_needs_no_reset():
     for seed in range(200, 205):
-        binary, tensors, expected = compiled(seed, "tiny")
+        binary, tensors, expected, _ = compiled(seed, "tiny")
         run = bench.Circuit(binary).run(tensors, starts=2)
         np.testing.assert_equal(run.outputs, expected)
         assert (run.cycles, run.layer_cycles) == (schedule(binary).cycles, schedule(binary).layer_cycles)
@@ -79,6 +80,6 @@ def test_the_rtl_backend_reports_what_the_simulator_reports():
         *(pytest.param(model, "edge", marks=slow) for model in [*SMALL_MODELS, *LARGE_MODELS]),
     ],
 )
-def test_real_models_are_equal_in_data_and_cycles(data, model, name):
+def test_real_models_are_equal_in_data_cycles_and_events(data, model, name):
     program = gridbeat.compile(data / "models" / model, CHIPS[name])
     assert program.verify(samples_for(data, model, 1)).mismatch is None

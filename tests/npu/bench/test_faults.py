@@ -96,8 +96,8 @@ def test_a_wrong_output_byte_names_its_save(case):
 def test_a_hang_names_the_first_instruction_that_does_not_finish(case):
     binary, *_, recording = case
     multiply = next(m for m in trace(binary) if isinstance(binary.instructions[m.position], machine.Multiply))
-    events = recording.events[recording.events["cycle"] < multiply.finish]
-    found = mismatch(case, events=events, cycles=None, fault="it did not finish")
+    ports = recording.trace[recording.trace["cycle"] < multiply.finish]
+    found = mismatch(case, trace=ports, cycles=None, fault="it did not finish")
     assert found.startswith(f"instruction {multiply.position} (multiply) of layer 'conv0' finishes")
     assert found.endswith("never in the Verilog; the Verilog failed: it did not finish")
 
@@ -113,3 +113,15 @@ def test_a_burst_past_the_programs_memory_stops_the_run(case):
     short = replace(binary, dram_bytes=placed.address * binary.geometry.word_bytes)
     with pytest.raises(ToolError, match="outside the program's DRAM"):
         bench.Circuit(short).run(tensors)
+
+
+def test_verify_exits_1_and_names_an_event_that_the_report_miscounts(monkeypatch):
+    true_events = machine.Store.events
+
+    def one_too_many(store, geometry, activity):
+        return {**(events := true_events(store, geometry, activity)), "requantisations": events["requantisations"] + 1}
+
+    monkeypatch.setattr(machine.Store, "events", one_too_many)
+    outcome = command("verify", SHAPES_MODEL, "--input", SHAPES_SAMPLES, "--limit", 1, "--chip", "tiny")
+    assert outcome.status == 1
+    assert "the event requantisations happens" in " ".join((outcome.out + outcome.err).split())

@@ -81,6 +81,7 @@ def account(compiled: Compiled) -> list[LayerReport]:
     """For one run of the segment."""
     binary, g = compiled.binary, compiled.binary.geometry
     tallies = [_Tally() for _ in binary.layer_names]
+    tallies[0].events.update(machine.Fetch(count=machine.BOOT_INSTRUCTIONS).events(g, Activity(1)))
     in_body = False
     for position, (instruction, runs) in enumerate(with_runs(binary.instructions)):
         tally = tallies[binary.layer_of[position]]

@@ -5,11 +5,14 @@
 #include <cstring>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <random>
 #include <stdexcept>
 #include <vector>
 
 #include "bench.h"
+
+constexpr uint8_t SLVERR = 2;
 
 struct Fault : std::runtime_error {
     using runtime_error::runtime_error;
@@ -47,6 +50,8 @@ class Offer {
   public:
     explicit Offer(const char* name) : name(name) {}
 
+    bool is_new(bool valid) const { return valid && !waiting; }
+
     bool taken(bool valid, bool ready, const Payload& payload) {
         if (waiting && !(valid && payload == held)) throw Fault(name + " changed before it was taken");
         waiting = valid && !ready;
@@ -67,6 +72,13 @@ class Dram {
 
     bool idle() const { return reads.empty() && writes.empty() && beats.empty() && responses.empty(); }
 
+    // The read beat or the write response, counted from 1, that will be SLVERR. From then on the master must stop.
+    void plan_error(int64_t read, int64_t write) {
+        reads_to_error = read;
+        writes_to_error = write;
+        failed_in.reset();
+    }
+
     // Sets the memory's outputs for this cycle.
     void drive(Vtop& top, uint64_t cycle) {
         top.m_axi_arready = ar.willing();
@@ -81,10 +93,13 @@ class Dram {
             std::memset(bytes_of(top.m_axi_rdata), 0xa5, BEAT_BYTES);
         }
         top.m_axi_bvalid = b_offered = b_offered || (b_willing && !responses.empty() && responses.front().due <= cycle);
+        top.m_axi_rresp = reads_to_error == 1 ? SLVERR : 0;
+        top.m_axi_bresp = writes_to_error == 1 ? SLVERR : 0;
     }
 
     // Makes the transfers of the coming edge.
     void observe(Vtop& top, uint64_t cycle) {
+        if (failed_in) require_stopping(top, cycle);
         const Request read{top.m_axi_araddr, top.m_axi_arlen, top.m_axi_arsize, top.m_axi_arburst};
         const Request write{top.m_axi_awaddr, top.m_axi_awlen, top.m_axi_awsize, top.m_axi_awburst};
         if (read_offer.taken(top.m_axi_arvalid, top.m_axi_arready, read)) reads.push_back(burst(read, cycle));
@@ -95,11 +110,13 @@ class Dram {
 
         if (r_offered && top.m_axi_rready) {
             r_offered = false;
+            if (--reads_to_error == 0) failed_in = cycle;
             reads.front().offset += BEAT_BYTES;
             if (--reads.front().beats == 0) reads.pop_front();
         }
         if (b_offered && top.m_axi_bready) {
             b_offered = false;
+            if (--writes_to_error == 0) failed_in = cycle;
             commit(responses.front());
             responses.pop_front();
         }
@@ -128,6 +145,18 @@ class Dram {
     std::deque<Beat> beats;
     std::deque<Response> responses;
     bool r_offered = false, b_offered = false;
+    int64_t reads_to_error = 0, writes_to_error = 0;
+    std::optional<uint64_t> failed_in;
+
+    // A burst that was decided on in the cycle of the error may still be offered in the next.
+    void require_stopping(Vtop& top, uint64_t cycle) const {
+        const bool asks = read_offer.is_new(top.m_axi_arvalid) || write_offer.is_new(top.m_axi_awvalid);
+        if (asks && cycle > *failed_in + 1) throw Fault("it began a burst after an error");
+        if (!beat_offer.is_new(top.m_axi_wvalid)) return;
+        for (const uint8_t strobes : beat_of(top).strobes) {
+            if (strobes) throw Fault("it wrote after an error");
+        }
+    }
 
     static Beat beat_of(Vtop& top) {
         Beat beat{};

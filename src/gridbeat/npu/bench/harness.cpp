@@ -1,6 +1,6 @@
 // Gives gridbeat_npu a clock, a reset, a start and a DRAM, and records its trace ports.
-// Arguments: DRAM_LATENCY CYCLE_LIMIT STALL_SEED RUNS RECORD_WRITES VCD
-// Files in the working folder: dram (read, then rewritten), events and writes. It prints a fault, or the counters.
+// Arguments: DRAM_LATENCY CYCLE_LIMIT STALL_SEED RUNS RECORD_WRITES BAD_READ BAD_WRITE VCD
+// Files in the working folder: dram (read, then rewritten), trace, writes and events. It prints a fault or the cycles.
 #include <filesystem>
 #include <fstream>
 
@@ -15,13 +15,15 @@ class Host {
         if (record_writes) writes.open("writes", std::ios::binary);
     }
 
-    void run(uint64_t cycle_limit) {
+    ~Host() { std::ofstream("events", std::ios::binary).write(reinterpret_cast<const char*>(events), sizeof events); }
+
+    void run(uint64_t cycle_limit, uint32_t final_status) {
         write_register(REGISTER_DRAM_BASE, DRAM_ADDRESS);
         write_register(REGISTER_CONTROL, 1);
         if (read_register(REGISTER_STATUS) != STATUS_BUSY && !top.done) throw Fault("it did not start");
         step_until([&] { return top.done; }, cycle_limit, "it did not finish");
         if (!dram.idle()) throw Fault("it finished with a DRAM transfer open");
-        if (read_register(REGISTER_STATUS) != STATUS_DONE) throw Fault("its status register does not say done");
+        if (read_register(REGISTER_STATUS) != final_status) throw Fault("its status register is wrong at the end");
     }
 
     uint32_t read_register(uint32_t offset) {
@@ -40,7 +42,8 @@ class Host {
     Bench& bench;
     Vtop& top;
     Dram& dram;
-    std::ofstream events{"events", std::ios::binary}, writes;
+    std::ofstream trace{"trace", std::ios::binary}, writes;
+    uint64_t events[TRACED_EVENTS] = {};
     uint32_t stores_finished = 0;
 
     void write_register(uint32_t offset, uint32_t value) {
@@ -80,10 +83,11 @@ class Host {
 
     void record() {
         if (top.trace_dispatch || top.trace_start || top.trace_finish) {
-            const uint64_t event[] = {top.trace_cycle, top.trace_dispatch, top.trace_instruction,
+            const uint64_t ports[] = {top.trace_cycle, top.trace_dispatch, top.trace_instruction,
                                       top.trace_mark,  top.trace_start,    top.trace_finish};
-            events.write(reinterpret_cast<const char*>(event), sizeof event);
+            trace.write(reinterpret_cast<const char*>(ports), sizeof ports);
         }
+        for (unsigned event = 0; event < TRACED_EVENTS; ++event) events[event] += top.trace_events[event];
         if (writes.is_open()) record_writes();
         stores_finished += top.trace_finish >> STORE_ENGINE & 1;
     }
@@ -110,14 +114,20 @@ int main(int, char** argv) {
     std::vector<uint8_t> image(std::filesystem::file_size("dram")), bytes;
     std::ifstream("dram", std::ios::binary).read(reinterpret_cast<char*>(image.data()), image.size());
 
-    const auto bench = std::make_unique<Bench>(argv[6]);
+    const auto bench = std::make_unique<Bench>(argv[8]);
     Dram dram(bytes, DRAM_ADDRESS, number(1), number(3));
     bench->reset();
     try {
+        if (number(6) || number(7)) {
+            bytes = image;
+            dram.plan_error(number(6), number(7));
+            Host(*bench, dram, false).run(number(2), STATUS_DONE | STATUS_DRAM_ERROR);
+            dram.plan_error(0, 0);
+        }
         for (uint64_t run = 0; run < number(4); ++run) {
             bytes = image;
             Host host(*bench, dram, number(5));
-            host.run(number(2));
+            host.run(number(2), STATUS_DONE);
             const uint64_t low = host.read_register(REGISTER_CYCLES_LOW);
             const uint64_t cycles = uint64_t{host.read_register(REGISTER_CYCLES_HIGH)} << 32 | low;
             std::printf("cycles %llu\n", static_cast<unsigned long long>(cycles));

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridbeat.npu.binary import Binary
+from gridbeat.npu.circuit.events import TRACED_EVENTS
 from gridbeat.npu.circuit.registers import REGISTERS, Status
 from gridbeat.npu.machine import Engine
 from gridbeat.npu.machine.geometry import Geometry
 from gridbeat.toolchain import Design, verilate
 
-EVENT = np.dtype([(name, np.int64) for name in ("cycle", "dispatch", "instruction", "mark", "start", "finish")])
+TRACE = np.dtype([(name, np.int64) for name in ("cycle", "dispatch", "instruction", "mark", "start", "finish")])
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,10 @@ class Recording:
     """What the ports showed in one run."""
 
     dram: NDArray[np.uint8]
-    events: NDArray[Any]
+    trace: NDArray[Any]
     """The trace ports in each cycle with a dispatch, start or finish."""
+    events: dict[str, int]
+    """The totals of `trace_events`."""
     writes: NDArray[Any]
     """The words that processors wrote to the buffer, each with the number of stores that had finished before."""
     cycles: int | None
@@ -33,16 +36,16 @@ class Recording:
     @property
     def marks(self) -> tuple[int, ...]:
         """The cycles in which any layers end."""
-        return tuple(self.events["cycle"][self.events["mark"] == 1].tolist())
+        return tuple(self.trace["cycle"][self.trace["mark"] == 1].tolist())
 
     def layer_cycles(self, binary: Binary) -> tuple[int, ...]:
         """From the starts of the compute instructions, by the rule of `Timing`."""
-        events, layer_of = self.events, np.array(binary.layer_of)
+        trace, layer_of = self.trace, np.array(binary.layer_of)
         computes = np.array([i.engine is Engine.COMPUTE for i in binary.instructions])
         busy = np.array([i.duration(binary.geometry).busy for i in binary.instructions])
-        positions = events["instruction"][events["dispatch"] == 1]
+        positions = trace["instruction"][trace["dispatch"] == 1]
         positions = positions[computes[positions]]
-        ends = events["cycle"][events["start"] >> Engine.COMPUTE & 1 == 1] + busy[positions]
+        ends = trace["cycle"][trace["start"] >> Engine.COMPUTE & 1 == 1] + busy[positions]
         cycles = np.zeros(len(binary.layer_names), np.int64)
         np.add.at(cycles, layer_of[[*positions, -1]], np.diff([0, *ends, self.cycles]))
         return tuple(cycles.tolist())
@@ -52,7 +55,7 @@ def build(design: Design, geometry: Geometry, trace: bool) -> Path:
     defines = {name.upper(): getattr(geometry, name) for name in ("processors", "word_bytes", "beat_bytes")}
     defines |= {f"REGISTER_{register.name.upper()}": register.offset for register in REGISTERS}
     defines |= {f"STATUS_{name}": flag.value for name, flag in Status.__members__.items()}
-    defines["STORE_ENGINE"] = Engine.STORE.value
+    defines |= {"STORE_ENGINE": Engine.STORE.value, "TRACED_EVENTS": len(TRACED_EVENTS)}
     return verilate(design, Path(__file__).with_name("harness.cpp"), trace=trace, defines=defines)
 
 
@@ -62,7 +65,8 @@ def read_recording(folder: Path, printed: str, geometry: Geometry) -> Recording:
     kind, _, value = printed.splitlines()[-1].partition(" ")
     return Recording(
         dram=np.fromfile(folder / "dram", np.uint8),
-        events=np.fromfile(folder / "events", EVENT),
+        trace=np.fromfile(folder / "trace", TRACE),
+        events=dict(zip(TRACED_EVENTS, np.fromfile(folder / "events", np.int64).tolist(), strict=True)),
         writes=np.fromfile(folder / "writes", write) if (folder / "writes").exists() else np.empty(0, write),
         cycles=int(value) if kind == "cycles" else None,
         fault=value if kind == "fault" else None,

@@ -1,6 +1,6 @@
-"""Finding the first instruction at which the Verilog and the simulator differ, in cycles or in data."""
+"""Finding the first instruction at which the Verilog and the simulator differ, or the first miscounted event."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +44,15 @@ def first_mismatch(
     return fault
 
 
+def first_miscount(reported: Mapping[str, int], recording: Recording) -> str | None:
+    for event, counted in recording.events.items():
+        if counted != reported.get(event, 0):
+            return (
+                f"the event {event} happens {reported.get(event, 0)} times in the report, and {counted} in the Verilog"
+            )
+    return None
+
+
 def _name(binary: Binary, moments: list[Moment], executed: int) -> str:
     position = moments[executed].position
     earlier_rounds = sum(moment.position == position for moment in moments[:executed])
@@ -63,7 +72,7 @@ def _first_unequal(wanted: Array, found: Array) -> int | None:
 
 
 def _order_differences(moments: list[Moment], recording: Recording) -> Iterator[Difference]:
-    found = recording.events["instruction"][recording.events["dispatch"] == 1]
+    found = recording.trace["instruction"][recording.trace["dispatch"] == 1]
     index = _first_unequal(np.array([moment.position for moment in moments]), found)
     if index is not None:
         instead = f"instruction {found[index]}" if index < len(found) else "no more"
@@ -71,15 +80,15 @@ def _order_differences(moments: list[Moment], recording: Recording) -> Iterator[
 
 
 def _cycle_differences(binary: Binary, moments: list[Moment], recording: Recording) -> Iterator[Difference]:
-    events = recording.events
+    ports = recording.trace
     positions, dispatches, starts, finishes = np.array(moments).T
     engines = np.array([-1 if i.engine is None else int(i.engine) for i in binary.instructions])[positions]
-    streams = [("is dispatched", np.arange(len(moments)), dispatches, events["cycle"][events["dispatch"] == 1])]
+    streams = [("is dispatched", np.arange(len(moments)), dispatches, ports["cycle"][ports["dispatch"] == 1])]
     for engine in Engine:
         own = np.flatnonzero(engines == engine)
         boot_fetches = int(engine is Engine.DMA)
         for verb, times, port in ("starts", starts, "start"), ("finishes", finishes, "finish"):
-            streams.append((verb, own, times[own], events["cycle"][events[port] >> engine & 1 == 1][boot_fetches:]))
+            streams.append((verb, own, times[own], ports["cycle"][ports[port] >> engine & 1 == 1][boot_fetches:]))
     for verb, own, wanted, found in streams:
         if (index := _first_unequal(wanted, found)) is not None:
             seen = f"in cycle {found[index]}" if index < len(found) else "never"

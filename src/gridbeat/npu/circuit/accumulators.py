@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from gridbeat.npu.circuit.formats import accumulator_bits
+from gridbeat.npu.circuit.meter import count
 from gridbeat.npu.circuit.parts import drive, first_of, history, pack, ram, register, select, wire
 from gridbeat.npu.circuit.pe import SUM
 from gridbeat.npu.graph import arithmetic
@@ -61,6 +62,8 @@ class Accumulators(wiring.Component):
         outputs = []
         for bank in range(ACCUMULATOR_BANKS):
             reader, writer = ram(m, f"bank{bank}", SUM, depth)
+            count("accumulator_reads", reader.en)
+            count("accumulator_writes", writer.en)
             storing = wire(m, store.valid & (store.entry[low:] == bank), f"storing{bank}")
             reading = read.valid & ~continued & (read.entry[low:] == bank)
             drive(m, reader, en=storing | reading, addr=Mux(storing, store.entry[:low], read.entry[:low]))

@@ -11,6 +11,7 @@ from gridbeat.npu.circuit.accumulators import access, access_layout
 from gridbeat.npu.circuit.delivery import delivery_signature
 from gridbeat.npu.circuit.formats import accumulator_bits, view
 from gridbeat.npu.circuit.loops import Loops, running, tally
+from gridbeat.npu.circuit.meter import count_bytes
 from gridbeat.npu.circuit.parts import delayed, drive, first_of, history, index_bits, pack, ram, register, select, wire
 from gridbeat.npu.circuit.pe import SUM
 from gridbeat.npu.circuit.requantisers import INSTRUCTION, TERM_LATENCY, VALUE_STAGE, round_layout, terms_signature
@@ -92,6 +93,7 @@ class Adder(wiring.Component):
         width, outputs = g.cols * ELEMENT.bits, []
         for tile in tiles:
             reader, writer = ram(m, f"addends{tile}", width, ADDEND_ENTRIES)
+            count_bytes("addend", reader, writer)
             drive(m, writer, en=delivery.addends, addr=delivery.entry, data=delivery.slot.word_select(tile, width))
             drive(m, reader, en=reading & (byte == tile), addr=entry)
             outputs.append(reader.data)

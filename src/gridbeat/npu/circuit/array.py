@@ -7,6 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In
 from amaranth.utils import ceil_log2
 
+from gridbeat.npu.circuit.meter import count
 from gridbeat.npu.circuit.parts import drive, history, wire
 from gridbeat.npu.circuit.pe import CHAIN_CONTROL, COLUMN_LINKS, DRAIN_CONTROL, ROW_LINK, ProcessingElement
 from gridbeat.npu.graph.arithmetic import ELEMENT
@@ -50,6 +51,8 @@ class SystolicArray(wiring.Component):
                     wiring.connect(m, self.elements[row - 1][col].far, pe.near)
                 drive(m, pe, last=wave[row + col])
                 before = pe.after
+        count("macs", (pe.multiplying for elements in self.elements for pe in elements))
+        count("link_hops", (hop for elements in self.elements for pe in elements for hop in pe.hops))
 
         chained = self._control_chains(m) if self._chain_bits else None
         for col, shifts in enumerate(history(m, self.draining, cols, "shifts")[1:]):

@@ -6,6 +6,7 @@ from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In, Out
 
 from gridbeat.npu.circuit.formats import bank_bits, buffer_bits
+from gridbeat.npu.circuit.meter import count
 from gridbeat.npu.circuit.parts import delayed, drive, history, index_bits, pack, ram, register, rotated, select, wire
 from gridbeat.npu.circuit.router import Router
 from gridbeat.npu.machine.geometry import Geometry
@@ -79,6 +80,8 @@ class Bank(wiring.Component):
         row, saving = register(m, self.dma_row, "row", when=self.ask), register(m, self.saving, "out", when=self.ask)
         dma_reads = wire(m, pending & self.dma_turn & saving, "dma_reads")
         dma_writes = wire(m, pending & self.dma_turn & ~saving, "dma_writes")
+        count("buffer_read_words", reader.en)
+        count("buffer_write_words", write.valid | dma_writes)
 
         drive(m, reader, en=read.valid | dma_reads, addr=Mux(self.dma_turn, row, read.address[bank_bits(g) :]))
         drive(m, writer, en=Mux(write.valid, write.enables, 0) | dma_writes.replicate(g.word_bytes))

@@ -24,6 +24,7 @@ from gridbeat.npu.circuit.formats import (
     operand_names,
 )
 from gridbeat.npu.circuit.host import ENDING
+from gridbeat.npu.circuit.meter import count
 from gridbeat.npu.circuit.parts import drive, history, index_bits, pack, ram, register, select, wire
 from gridbeat.npu.circuit.queues import have_finished
 from gridbeat.npu.machine.geometry import LOOP_DEPTH, REGISTERS, Geometry
@@ -115,6 +116,7 @@ class Control(wiring.Component):
             instruction=pack(dispatched_layout(), word=Mux(booting, BOOT_FETCH, word), operands=instruction.operands),
         )
         drive(m, self, bus=bus)
+        count("instructions", self.dispatching)
         return m
 
     def _program_memory(self, m: Module, reading: Any, index: Any) -> Any:

@@ -7,6 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from gridbeat.npu.circuit.loops import running, tally
+from gridbeat.npu.circuit.meter import count
 from gridbeat.npu.circuit.parts import drive, index_bits, register, wire
 from gridbeat.npu.graph.arithmetic import ELEMENT
 from gridbeat.npu.machine.geometry import ADDEND_ENTRIES, SETTING_ENTRIES, TABLE_COUNT, TABLE_ENTRIES, Geometry
@@ -55,6 +56,7 @@ class Transposer(wiring.Component):
         m.d.sync += loaded.eq(Mux(ending, 0, Mux(self.loading, Cat(1, loaded), loaded)))
 
         taking = wire(m, Mux(self.loading, Cat(1, loaded) & ~loaded, 0), "taking", g.cols)
+        count("transposed_bytes", taking, g.slot_channels)
         slots = [register(m, plain.slot, f"slot{col}", when=taking[col]) for col in range(g.cols)]
         entry_bits = g.tiles_per_slot * ELEMENT.bits
         entries = [wire(m, slot.word_select(piece, entry_bits), f"entry{col}") for col, slot in enumerate(slots)]

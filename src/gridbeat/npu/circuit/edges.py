@@ -11,6 +11,7 @@ from amaranth.utils import exact_log2
 from gridbeat.npu.circuit.delivery import column_entry, delivery_signature
 from gridbeat.npu.circuit.fill import window_signature
 from gridbeat.npu.circuit.formats import COORDINATE, column_bits
+from gridbeat.npu.circuit.meter import count_bytes
 from gridbeat.npu.circuit.parts import drive, history, index_bits, ram, register, select, wire
 from gridbeat.npu.circuit.pe import OPERAND, ROW_LINK
 from gridbeat.npu.graph.arithmetic import ELEMENT
@@ -44,6 +45,7 @@ class Row(wiring.Component):
         m = Module()
         g, window = self._geometry, self.window.tap
         reader, writer = ram(m, "slots", len(self.window.slot), g.row_entries)
+        count_bytes("row", reader, writer)
 
         taps_left, until_tap = Signal(len(window.taps)), Signal(len(window.dilation_x), reset_less=True)
         x, y_inside = Signal(COORDINATE.width, reset_less=True), Signal(reset_less=True)
@@ -95,6 +97,7 @@ class Column(wiring.Component):
         # A bank for each byte of an entry, so that a read costs one byte.
         for tile in range(g.tiles_per_slot):
             reader, writer = ram(m, f"bytes{tile}", ELEMENT.bits, g.column_entries)
+            count_bytes("column", reader, writer)
             drive(m, writer, en=delivery.columns[self._index], addr=delivery.entry)
             drive(m, writer, data=entry.word_select(tile, ELEMENT.bits))
             drive(m, reader, en=read.valid & (read.address[:byte_bits] == tile), addr=read.address[byte_bits:])

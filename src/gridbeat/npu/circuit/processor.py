@@ -3,6 +3,7 @@
 from typing import Any
 
 from amaranth import Module, Mux
+from amaranth.hdl import Fragment
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -16,6 +17,7 @@ from gridbeat.npu.circuit.dealer import NUMBER_BITS, deal_layout
 from gridbeat.npu.circuit.edges import Column, Row, column_read_layout
 from gridbeat.npu.circuit.fill import FillPort
 from gridbeat.npu.circuit.formats import COORDINATE, bank_bits, dispatched_layout
+from gridbeat.npu.circuit.meter import EVENT_COUNTS, metered
 from gridbeat.npu.circuit.parts import drive, pack, register, wire
 from gridbeat.npu.circuit.shares import COMPUTE_SHARE, Shares
 from gridbeat.npu.circuit.steps import StepGate
@@ -39,6 +41,7 @@ class Processor(wiring.Component):
     | `bank` | in | the one that its place in the buffer's rotation has now |
     | `read`, `write` | out, to the buffer | in the cycle in which their word's bank comes by |
     | `word` | in | `BUFFER_READ` cycles after its `read` |
+    | `events` | out, to the trace | a cycle after they happen |
     """
 
     def __init__(self, geometry: Geometry) -> None:
@@ -57,9 +60,9 @@ class Processor(wiring.Component):
         control = {"number": In(NUMBER_BITS), "clear": In(1), "bus": In(DISPATCH_BUS), "deal": In(deal_layout(g))}
         engines = {"starts": In(len(machine.Engine)), **instructions, **columnwise_ports(g, In)}
         reading = {"bank": In(bank_bits(g)), "read": Out(read_layout(g)), "word": In(g.word_bytes * 8)}
-        super().__init__({**control, **engines, **reading, "write": Out(write_layout(g))})
+        super().__init__({**control, **engines, **reading, "write": Out(write_layout(g)), "events": Out(EVENT_COUNTS)})
 
-    def elaborate(self, platform: object) -> Module:
+    def elaborate(self, platform: object) -> Fragment:
         m = Module()
         for name in ("shares", "fill", "store", "drain", "tile_gate", "gate", "vector"):
             m.submodules[name] = getattr(self, f"_{name}")
@@ -77,7 +80,7 @@ class Processor(wiring.Component):
         self._multiply(m, self._tile_gate.own_step)
         self._work_columnwise(m, self._gate.own_step, share.y)
         self._accumulate(m, self._gate.own_request)
-        return m
+        return metered(m, platform, self.events)
 
     def _connect_ports(self, m: Module) -> None:
         fill, store = self._fill, self._store

@@ -12,6 +12,7 @@ from gridbeat.npu import machine
 from gridbeat.npu.circuit.accumulators import access, access_layout
 from gridbeat.npu.circuit.delivery import column_entry, delivery_signature
 from gridbeat.npu.circuit.formats import accumulator_bits, dispatched_layout, view
+from gridbeat.npu.circuit.meter import count_bytes
 from gridbeat.npu.circuit.parts import delayed, drive, history, index_bits, pack, ram, register, wire
 from gridbeat.npu.circuit.pe import OPERAND, SUM
 from gridbeat.npu.circuit.rescaling import OUTPUT_RANGE, REQUANTISER_STAGES, SETTING, TERM_STAGES, Requantiser
@@ -102,6 +103,7 @@ class Requantisers(wiring.Component):
         slots = []
         for part, filling in enumerate(delivery.settings):
             reader, writer = ram(m, f"settings{part}", len(delivery.slot), SETTING_ENTRIES)
+            count_bytes("setting", reader, writer)
             drive(m, writer, en=filling, addr=delivery.entry, data=delivery.slot)
             drive(m, reader, en=reads_bias if part < g.bias_slots else reads_factor, addr=number)
             slots.append(reader.data)

@@ -8,6 +8,7 @@ from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In, Out
 
 from gridbeat.fixedpoint import Rounding
+from gridbeat.npu.circuit.meter import count
 from gridbeat.npu.circuit.parts import clamped, drive, register, wire
 from gridbeat.npu.circuit.pe import SUM
 from gridbeat.npu.graph.arithmetic import ELEMENT, MULTIPLIER, SHIFT_BITS, ElementType
@@ -54,6 +55,7 @@ class Requantiser(wiring.Component):
         shift = register(m, self.setting.shift, "shift_1", when=self.valid[0])
 
         product = register(m, biased * multiplier, "product", when=self.valid[1])
+        count("requantisations", self.valid[1])
         addend = register(m, nudge(shift, self.rounding, biased[-1] ^ multiplier[-1]), "nudge", when=self.valid[1])
         shift = register(m, shift, "shift_2", when=self.valid[1])
 

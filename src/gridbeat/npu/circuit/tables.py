@@ -6,6 +6,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from gridbeat.npu.circuit.delivery import delivery_signature, table_words
+from gridbeat.npu.circuit.meter import count_bytes
 from gridbeat.npu.circuit.parts import drive, ram, register, wire
 from gridbeat.npu.graph.arithmetic import ELEMENT
 from gridbeat.npu.machine.geometry import TABLE_COUNT, Geometry
@@ -31,6 +32,7 @@ class Tables(wiring.Component):
         looked_up = register(m, self.looks_up, "looked_up", when=self.valid)
         for col, (value, result) in enumerate(zip(self.values, self.results, strict=True)):
             reader, writer = ram(m, f"tables{col}", g.table_step * ELEMENT.bits, table_words(g))
+            count_bytes("table", reader, writer)
             drive(m, writer, en=delivery.tables, addr=delivery.entry, data=delivery.slot)
             # With its sign bit flipped, a value counts from the lowest.
             drive(m, reader, en=looking_up, addr=Cat(value[step_bits:-1], ~value[-1], self.table))

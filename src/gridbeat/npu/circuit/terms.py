@@ -10,6 +10,7 @@ from amaranth.lib.wiring import In, Out
 from gridbeat.activation import Mode
 from gridbeat.activation.circuit import STAGES, join, operand_shapes, result_shape
 from gridbeat.activation.pipelining import decode
+from gridbeat.npu.circuit.meter import count
 from gridbeat.npu.circuit.parts import clamped, delayed, drive, history, register, wire
 from gridbeat.npu.graph.arithmetic import (
     ELEMENT,
@@ -90,4 +91,7 @@ class ActivationLane(wiring.Component):
         drive(m, fraction, numerator=self.numerator, total=self.total)
         drive(m, scale, alpha=self.alpha)
         drive(m, self, done=last.o.valid, result=last.o.result)
+        count("activation_linear", first.i.valid)
+        for stage in exponential, fraction:
+            count(f"activation_{stage.name}", stage.i.valid & stage.i.selects[stage.name])
         return m

@@ -3,6 +3,7 @@
 from typing import Any
 
 from amaranth import Cat, ClockSignal, Instance, Module, Mux, ResetInserter, ResetSignal, Signal
+from amaranth.hdl import Fragment
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -14,6 +15,7 @@ from gridbeat.npu.circuit.control import Control
 from gridbeat.npu.circuit.dma import Dma
 from gridbeat.npu.circuit.formats import INDEX_BITS, is_kind, narrowed, view
 from gridbeat.npu.circuit.host import ENDING, Host
+from gridbeat.npu.circuit.meter import EVENT_COUNTS, metered
 from gridbeat.npu.circuit.parts import delayed, drive, pack, register
 from gridbeat.npu.circuit.processor import PORT_ENGINES, Processor
 from gridbeat.npu.circuit.queues import Station
@@ -26,7 +28,7 @@ class Npu(wiring.Component):
     """An AXI4-Lite slave `s_axil_*`, an AXI4 master `m_axi_*`, `done`, and `trace_*` outputs that may be left open.
 
     The trace shows the events of cycle `trace_cycle`. A store's writes show after the last store's finish, and no
-    later than its own.
+    later than its own. `trace_events` shows a processor's events a cycle later than the others.
 
     Amaranth writes every submodule out anew. With a `processor_module`, the processors are instances of one Verilog
     module of that name, which `definitions` has. Amaranth's own simulator cannot run those.
@@ -37,7 +39,7 @@ class Npu(wiring.Component):
         self.definitions = {processor_module: Processor(g)} if processor_module else {}
         engines, written = len(machine.Engine), g.processors * g.word_bytes
         trace = {"cycle": CYCLE_BITS, "dispatch": 1, "instruction": INDEX_BITS, "mark": 1}
-        trace |= {"start": engines, "finish": engines}
+        trace |= {"start": engines, "finish": engines, "events": EVENT_COUNTS.size}
         trace |= {"write_mask": written, "write_address": 32 * g.processors, "write_data": 8 * written}
         super().__init__(
             {
@@ -48,7 +50,7 @@ class Npu(wiring.Component):
             }
         )
 
-    def elaborate(self, platform: object) -> Module:
+    def elaborate(self, platform: object) -> Fragment:
         m = Module()
         g = self._geometry
         m.submodules.host = host = Host()
@@ -97,7 +99,7 @@ class Npu(wiring.Component):
         ]
         drive(m, self, trace_instruction=register(m, control.index, "dispatched", when=control.dispatching))
         self._trace_writes(m, processors)
-        return m
+        return metered(m, platform, EVENT_COUNTS(self.trace_events), *(processor.events for processor in processors))
 
     def _processor(self, m: Module, name: str, stopped: Any) -> Any:
         if not self.definitions:

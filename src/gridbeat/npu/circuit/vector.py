@@ -9,6 +9,7 @@ from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In, Out
 
 from gridbeat.activation import Mode
+from gridbeat.npu.circuit.meter import count
 from gridbeat.npu.circuit.parts import drive, history, pack, register, wire
 from gridbeat.npu.circuit.pixels import VISIT, PixelValues, larger, tree
 from gridbeat.npu.circuit.steps import ARRIVALS, STEP_AGE, Route, step_layout
@@ -69,6 +70,7 @@ class VectorUnit(wiring.Component):
         past = self._remember(m)
         padding = Mux(past("takes_maximum", VALUE_AGE), EMPTY_MAXIMUM, 0)
         taking = wire(m, Mux(past("valid", VALUE_AGE), past("columns", VALUE_AGE), 0), "taking")
+        count("vector_operations", taking)
         operands = [
             register(m, Mux(self.inside, value, padding), f"operand{col}", OPERAND_SHAPE, when=taking[col])
             for col, value in enumerate(self.values)
@@ -96,11 +98,11 @@ class VectorUnit(wiring.Component):
         return past
 
     def _feed_lanes(self, m: Module, past: _Past, operands: list[Any]) -> None:
-        maximum, total, count = self._find_maxima(m, past, operands), self._add_up(m, past), len(self.lanes)
+        maximum, total, lanes = self._find_maxima(m, past, operands), self._add_up(m, past), len(self.lanes)
         columns, dividing = past("columns", OPERAND_AGE), past("columns", ARRIVALS[Route.DIVIDEND])
         for number, lane in enumerate(self.lanes):
             m.submodules[f"lane{number}"] = lane
-            own = slice(number, None, count)
+            own = slice(number, None, lanes)
             drive(m, lane, valid=past("activates", OPERAND_AGE) & columns[own].any(), mode=past("mode", OPERAND_AGE))
             drive(m, lane, x=_chosen(m, columns[own], operands[own], f"x{number}"), maximum=maximum)
             dividends = [value[: len(lane.numerator)] for value in self.dividends[own]]

@@ -5,6 +5,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from gridbeat.npu.circuit import axi
+from gridbeat.npu.circuit.meter import count
 from gridbeat.npu.circuit.parts import register, wire
 
 
@@ -21,8 +22,10 @@ class Watchdog(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         wiring.connect(m, wiring.flipped(self.engine), wiring.flipped(self.bus))
-        ar, r, aw, b = self.bus.ar, self.bus.r, self.bus.aw, self.bus.b
+        ar, r, aw, w, b = self.bus.ar, self.bus.r, self.bus.aw, self.bus.w, self.bus.b
         reading, writing, read, written = (channel.valid & channel.ready for channel in (ar, aw, r, b))
+        count("dram_read_bytes", read, len(r.payload.data) // 8)
+        count("dram_write_bytes", w.valid & w.ready, len(w.payload.strb))
         m.d.sync += self.failed.eq(self.failed | read & r.payload.resp.any() | written & b.payload.resp.any())
 
         # Beats are counted, so that `rlast` may stay unconnected. The sum is a cycle late, off the bus's paths.
