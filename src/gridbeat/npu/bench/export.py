@@ -4,13 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from gridbeat.chip import Chip
-from gridbeat.npu.circuit.events import TRACED_EVENTS
 from gridbeat.npu.circuit.registers import REGISTERS, Status
 from gridbeat.npu.machine.geometry import Geometry, geometry_of
 from gridbeat.toolchain import Design, require_folder, write_files
 
 TOP = "gridbeat_npu"
-SOURCES = ("npu/circuit", "npu/machine", "activation", "fixedpoint.py")
+SOURCES = ("npu/circuit", "npu/machine", "npu/graph", "activation", "fixedpoint.py", "report.py")
 HEADER_SIZES = ("processors", "rows", "cols", "word_bytes", "beat_bytes")
 
 
@@ -24,7 +23,7 @@ def design_of(geometry: Geometry) -> Design:
 
         return Npu(geometry, f"{TOP}_processor")
 
-    return Design(TOP, build, (geometry, TRACED_EVENTS), SOURCES)
+    return Design(TOP, build, geometry, SOURCES)
 
 
 def write_rtl(chip: Chip, out: Path) -> list[Path]:
