@@ -20,7 +20,8 @@ def test_every_port_moves_a_word_a_cycle_while_all_the_others_do(built, processo
     starts = [100 * port + int(rng.integers(g.banks)) for port in range(ports)]
     data = rng.integers(0, 1 << 16, (ports, WORDS), dtype=np.uint16)
     reading = WORDS + 3 * g.banks
-    quiet = [(port, {}) for port in (*buffer.reads, *buffer.writes, buffer.beat)]
+    reads, writes, answers = ([getattr(port, name) for port in buffer.ports] for name in ("read", "write", "word"))
+    quiet = [(port, {}) for port in (*reads, *writes, buffer.dma.beat)]
     cycles = [list(quiet) for _ in range(2 * reading)]
 
     def first_cycle(processor, address, earliest):
@@ -30,16 +31,18 @@ def test_every_port_moves_a_word_a_cycle_while_all_the_others_do(built, processo
         own, other = starts[port], starts[port + 1]
         for word in range(WORDS):
             write = {"enables": 0b11, "valid": 1, "address": own + word, "data": int(data[port, word])}
-            cycles[first_cycle(port, own, 0) + word].append((buffer.writes[port], write))
+            cycles[first_cycle(port, own, 0) + word].append((writes[port], write))
             read = {"valid": 1, "address": other + word}
-            cycles[first_cycle(port, other, reading) + word].append((buffer.reads[port], read))
+            cycles[first_cycle(port, other, reading) + word].append((reads[port], read))
     for beat, words in enumerate(data[-1].reshape(-1, lanes)):
         every, value = (1 << lanes) - 1, int.from_bytes(words.tobytes(), "little")
         written = {"lanes": every, "ends_word": 1, "data": value}
-        cycles[beat].append((buffer.beat, {**written, "address": starts[-1] + beat * lanes}))
-        cycles[reading + beat].append((buffer.beat, {"lanes": every, "address": starts[0] + beat * lanes, "saving": 1}))
+        cycles[beat].append((buffer.dma.beat, {**written, "address": starts[-1] + beat * lanes}))
+        cycles[reading + beat].append(
+            (buffer.dma.beat, {"lanes": every, "address": starts[0] + beat * lanes, "saving": 1})
+        )
 
-    seen = step_through(buffer, cycles, words=list(buffer.words), saved=buffer.saved)
+    seen = step_through(buffer, cycles, words=answers, saved=buffer.dma.saved)
     for port in range(processors):
         first = first_cycle(port, starts[port + 1], reading) + BUFFER_READ
         assert [words[port] for words in seen["words"][first : first + WORDS]] == data[port + 1].tolist()

@@ -6,6 +6,7 @@ from collections import deque
 import numpy as np
 import pytest
 from amaranth import Module
+from amaranth.lib import wiring
 from support.assembly import DATA_BYTE, assemble, geometry
 from support.stepping import simulate
 from support.transfers import random_shape, random_transfer, whole_words
@@ -89,8 +90,8 @@ def run_circuit(g, image, transfers, earliest, willing):
     m, starts, finishes = Module(), [], []
     m.submodules.dma = dma = Dma(g)
     m.submodules.buffer = buffer = Buffer(g)
-    drive(m, buffer, beat=dma.beat)
-    drive(m, dma, saved=buffer.saved, current=register(m, dma.head, "current", when=dma.start))
+    wiring.connect(m, dma.buffer, buffer.dma)
+    drive(m, dma.issue, current=register(m, dma.issue.head, "current", when=dma.issue.start))
     dram = Dram(dma.axi, g, image, willing)
 
     async def bench(context):
@@ -100,11 +101,11 @@ def run_circuit(g, image, transfers, earliest, willing):
                 head = transfers[len(starts)]
                 operands = [getattr(head, name).offset for name in operand_names(type(head))]
                 word = int.from_bytes(machine.encode([head]), "little")
-                context.set(dma.head, {"word": word, "operands": operands})
+                context.set(dma.issue.head, {"word": word, "operands": operands})
             dram.offer(context, now)
-            context.set(dma.start, starting := waiting and context.get(dma.free))
+            context.set(dma.issue.start, starting := waiting and context.get(dma.progress.free))
             starts.extend([now] * starting)
-            finishes.extend([now + 1] * context.get(dma.finishing))
+            finishes.extend([now + 1] * context.get(dma.progress.finishing))
             dram.take(context, now)
             if len(finishes) == len(transfers):
                 return

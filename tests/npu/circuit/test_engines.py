@@ -8,10 +8,11 @@ from gridbeat.npu import machine
 from gridbeat.npu.circuit.compute import ComputeEngine
 from gridbeat.npu.circuit.formats import COUNTER_BITS
 from gridbeat.npu.circuit.queues import Station
-from gridbeat.npu.circuit.walk import PortTimer
+from gridbeat.npu.circuit.timers import FillTimer, StoreTimer
 from gridbeat.npu.machine import latency
 
 G = geometry(processors=3, rows=3, cols=7, port_bytes=4, dram_bytes=8)
+ENGINES = {machine.Engine.FILL: FillTimer, machine.Engine.COMPUTE: ComputeEngine, machine.Engine.STORE: StoreTimer}
 
 
 def word_of(instruction):
@@ -24,9 +25,11 @@ def cycles_with(flags):
 
 def test_instructions_start_in_order_one_a_cycle_and_a_start_makes_room():
     station, depth = Station(machine.Engine.FILL), machine.QUEUE_DEPTH[machine.Engine.FILL]
-    cycles = [[(station.push, 1), (station.instruction, {"word": 10 + index})] for index in range(depth)]
-    cycles += [[(station.push, 0)], [], [(station.free, 1)]] + [[]] * (depth + 1)
-    seen = step_through(station, cycles, start=station.start, room=station.room, word=station.current.word)
+    cycles = [[(station.queue.push, 1), (station.queue.instruction, {"word": 10 + index})] for index in range(depth)]
+    cycles += [[(station.queue.push, 0)], [], [(station.progress.free, 1)]] + [[]] * (depth + 1)
+    seen = step_through(
+        station, cycles, start=station.issue.start, room=station.queue.room, word=station.issue.current.word
+    )
     first = depth + 2
     assert cycles_with(seen["start"]) == list(range(first, first + depth))
     assert seen["word"][first + 1 : first + 1 + depth] == list(range(10, 10 + depth))
@@ -35,16 +38,16 @@ def test_instructions_start_in_order_one_a_cycle_and_a_start_makes_room():
 
 def test_an_instruction_starts_no_sooner_than_the_queue_lets_it():
     station = Station(machine.Engine.STORE)
-    cycles = [[(station.push, 1), (station.free, 1)], [(station.push, 0)]] + [[]] * 4
-    assert cycles_with(step_through(station, cycles, start=station.start)["start"]) == [latency.QUEUE]
+    cycles = [[(station.queue.push, 1), (station.progress.free, 1)], [(station.queue.push, 0)]] + [[]] * 4
+    assert cycles_with(step_through(station, cycles, start=station.issue.start)["start"]) == [latency.QUEUE]
 
 
 def test_a_wait_holds_across_the_wrap_of_a_count():
     station, engine, top = Station(machine.Engine.STORE), machine.Engine.COMPUTE, 1 << COUNTER_BITS
     counts = [(top - 4 + cycle) % top for cycle in range(8)]
-    cycles = [[(station.all_finished[engine], count), (station.push, 0)] for count in counts]
-    cycles[0] += [(station.push, 1), (station.free, 1), (station.needed[engine], 1)]
-    assert cycles_with(step_through(station, cycles, start=station.start)["start"]) == [counts.index(1)]
+    cycles = [[(station.queue.all_finished[engine], count), (station.queue.push, 0)] for count in counts]
+    cycles[0] += [(station.queue.push, 1), (station.progress.free, 1), (station.queue.needed[engine], 1)]
+    assert cycles_with(step_through(station, cycles, start=station.issue.start)["start"]) == [counts.index(1)]
 
 
 @pytest.mark.parametrize(
@@ -69,12 +72,16 @@ def test_a_wait_holds_across_the_wrap_of_a_count():
     ids=lambda instruction: type(instruction).__name__,
 )
 def test_an_engine_takes_the_time_that_the_timing_model_says(instruction):
-    computes = instruction.engine is machine.Engine.COMPUTE
-    engine = ComputeEngine(G) if computes else PortTimer(G, instruction.engine)
+    engine = ENGINES[instruction.engine](G)
     busy, after = instruction.duration(G)
     word = word_of(instruction)
-    cycles = [[(engine.head.word, word), (engine.start, 1)], [(engine.current.word, word), (engine.start, 0)]]
-    seen = step_through(engine, cycles + [[]] * (busy + after), free=engine.free, finishing=engine.finishing)
+    cycles = [
+        [(engine.issue.head.word, word), (engine.issue.start, 1)],
+        [(engine.issue.current.word, word), (engine.issue.start, 0)],
+    ]
+    seen = step_through(
+        engine, cycles + [[]] * (busy + after), free=engine.progress.free, finishing=engine.progress.finishing
+    )
     overlaps = instruction.follows_closely(type(instruction))
     assert seen["free"].index(1, 1) == (busy if overlaps else busy + after)
     assert cycles_with(seen["finishing"]) == [busy + after - 1]

@@ -62,7 +62,7 @@ def test_a_run_is_counted_and_cannot_be_disturbed():
         assert await read(context, host, "status") == 0
         await write(context, host, "control", 1)
         context.set(host.mark.layers, 2)
-        context.set(host.halt.layers, 3)
+        context.set(host.run.halt.layers, 3)
         await pulse(context, host.mark.valid)
         marked = context.get(host.cycles) - 2
         await write(context, host, "control", 1)
@@ -71,7 +71,7 @@ def test_a_run_is_counted_and_cannot_be_disturbed():
         assert await read(context, host, "status") == Status.BUSY
 
         halted = context.get(host.cycles)
-        await pulse(context, host.halt.valid)
+        await pulse(context, host.run.halt.valid)
         assert await read(context, host, "status") == Status.DONE
         assert [await read(context, host, name) for name in ("cycles_low", "cycles_high", "layers")] == [halted, 0, 5]
 

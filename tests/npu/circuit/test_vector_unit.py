@@ -51,15 +51,15 @@ class Rig:
         m.submodules.engine = self.engine = engine = ComputeEngine(g)
         m.submodules.gate = self.gate = gate = StepGate(g, COMPUTE_SHARE)
         m.submodules.vector = self.vector = vector = VectorUnit(g)
-        drive(m, gate, step=engine.step, request=engine.request)
+        drive(m, gate, step=engine.steps.step, request=engine.steps.request)
         step, request = gate.own_step, gate.own_request
-        drive(m, vector, settings=engine.settings, step=step)
-        m.d.sync += vector.inside.eq(~step.outside & Mux(step.windowed, step.y.as_unsigned() < engine.height, 1))
+        drive(m, vector, settings=engine.steps.settings, step=step)
+        m.d.sync += vector.inside.eq(~step.outside & Mux(step.windowed, step.y.as_unsigned() < engine.steps.height, 1))
         self.banks = []
         for col in range(g.cols):
             unit = Accumulators(g)
             drive(m, unit, read=access(g, request.reads[col], request.read_entry), partial=request.partial)
-            drive(m, unit, write=access(g, request.writes[col], request.write_entry), merge=engine.merge)
+            drive(m, unit, write=access(g, request.writes[col], request.write_entry), merge=engine.steps.merge)
             m.d.comb += [unit.value.eq(vector.results[col]), vector.dividends[col].eq(unit.old)]
             m.submodules[f"accumulators{col}"] = fragment = Fragment.get(unit, None)
             self.banks.append(next(part for part, _, _ in fragment.subfragments if isinstance(part, MemoryInstance)))
@@ -74,16 +74,16 @@ class Rig:
                 context.set(self.banks[col]._data[entry], int(seen.sums[entry, col]))
             for cycle in range(sum(sum(instruction.duration(self.g)) for instruction in program) + 2):
                 head = program[min(len(seen.starts), len(program) - 1)]
-                context.set(engine.head.word, dispatched(head)["word"])
-                starting = len(seen.starts) < len(program) and context.get(engine.free)
-                context.set(engine.start, starting)
-                seen.finishes += [cycle + 1] * context.get(engine.finishing)
+                context.set(engine.issue.head.word, dispatched(head)["word"])
+                starting = len(seen.starts) < len(program) and context.get(engine.progress.free)
+                context.set(engine.issue.start, starting)
+                seen.finishes += [cycle + 1] * context.get(engine.progress.finishing)
                 step = context.get(self.gate.own_step)
                 self.count(context, step, seen.events)
                 await context.tick()
                 if starting:
                     seen.starts.append(cycle)
-                    context.set(engine.current, dispatched(head))
+                    context.set(engine.issue.current, dispatched(head))
                 for col, value in enumerate(self.vector.values):
                     works = step.valid and not step.idle >> col & 1
                     context.set(value, int(columns[step.address, col]) - step.zero if works else 77)

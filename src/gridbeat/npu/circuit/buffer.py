@@ -101,52 +101,55 @@ class Bank(wiring.Component):
         return m
 
 
-class Buffer(wiring.Component):
-    """A processor may read and write the bank `turn` + its place, or any a whole number of rotations from that.
+def port_signature(geometry: Geometry) -> wiring.Signature:
+    """From a processor. In each cycle it may `read` and `write` in `bank`, or a whole number of rotations from that.
 
-    All reads of a cycle have the same rotation, as have all writes. Data comes `BUFFER_READ` cycles later.
-
-    The DMA engine offers a `beat` in any cycle. Its words are adjacent, so they come back to a bank no sooner than one
-    of its places does, and it never waits. A beat that it is saving is `saved`, `save_latency` cycles later.
+    All reads of a cycle have the same rotation, as have all writes. A read's `word` comes `BUFFER_READ` cycles later.
     """
+    requests = {"read": Out(read_layout(geometry)), "write": Out(write_layout(geometry))}
+    return wiring.Signature({**requests, "bank": In(bank_bits(geometry)), "word": In(geometry.word_bytes * 8)})
+
+
+def dma_signature(geometry: Geometry) -> wiring.Signature:
+    """From the DMA engine, which offers a `beat` in any cycle. One that it is saving is `saved` after `save_latency`.
+
+    Its words are adjacent, so they come back to a bank no sooner than one of its places does, and it never waits.
+    """
+    return wiring.Signature({"beat": Out(beat_layout(geometry)), "saved": In(geometry.beat_bytes * 8)})
+
+
+class Buffer(wiring.Component):
+    """Serves the processors' `ports` and the `dma` engine."""
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = g = geometry
-        super().__init__(
-            {
-                "turn": Out(bank_bits(g)),
-                "reads": In(read_layout(g)).array(g.processors),
-                "words": Out(g.word_bytes * 8).array(g.processors),
-                "writes": In(write_layout(g)).array(g.processors),
-                "beat": In(beat_layout(g)),
-                "saved": Out(g.beat_bytes * 8),
-            }
-        )
+        super().__init__({"ports": In(port_signature(g)).array(g.processors), "dma": In(dma_signature(g))})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         g = self._geometry
         banks = [Bank(g) for _ in range(g.banks)]
-        m.d.sync += self.turn.eq(self.turn + 1)
-        places = [g.place(processor) for processor in range(g.processors)]
-        reads = Router(m, g.banks, dict(zip(places, self.reads, strict=True)), "read")
-        writes = Router(m, g.banks, dict(zip(places, self.writes, strict=True)), "write")
+        turn = Signal(bank_bits(g))
+        m.d.sync += turn.eq(turn + 1)
+        ports = {g.place(processor): port for processor, port in enumerate(self.ports)}
+        reads = Router(m, g.banks, {place: port.read for place, port in ports.items()}, "read")
+        writes = Router(m, g.banks, {place: port.write for place, port in ports.items()}, "write")
         for index, bank in enumerate(banks):
             m.submodules[f"bank{index}"] = bank
-            dma_turn = self.turn[: index_bits(dma_spacing(g))] == index % dma_spacing(g)
+            dma_turn = turn[: index_bits(dma_spacing(g))] == index % dma_spacing(g)
             drive(m, bank, read=reads.arrivals[index], write=writes.arrivals[index])
             drive(m, bank, dma_turn=register(m, dma_turn, f"dma_turn{index}"))
 
         answers = reads.answers([bank.data for bank in banks], BUFFER_READ - 1)
-        for processor, place in enumerate(places):
-            answered = history(m, self.reads[processor].valid, BUFFER_READ - 1, f"asked{processor}")[-1]
-            m.d.comb += self.words[processor].eq(register(m, answers[place], f"word{processor}", when=answered))
+        for place, port in ports.items():
+            answered = history(m, port.read.valid, BUFFER_READ - 1, f"asked{place}")[-1]
+            drive(m, port, bank=turn + place, word=register(m, answers[place], f"word{place}", when=answered))
         self._spread_beat(m, banks)
         self._collect_beat(m, banks)
         return m
 
     def _spread_beat(self, m: Module, banks: list[Bank]) -> None:
-        g, beat = self._geometry, self.beat
+        g, beat = self._geometry, self.dma.beat
         first_bank, row = beat.address[: bank_bits(g)], beat.address[bank_bits(g) :]
         next_row = wire(m, row + 1, "next_row")
         parts, width = parts_of_word(g), len(beat.data) // g.dma_ports
@@ -160,8 +163,10 @@ class Buffer(wiring.Component):
 
     def _collect_beat(self, m: Module, banks: list[Bank]) -> None:
         g = self._geometry
-        layout = StructLayout({"back": bank_bits(g), "part": len(self.beat.part)})
-        asked = delayed(m, pack(layout, back=-self.beat.address, part=self.beat.part), save_latency(g), "collect")
+        layout = StructLayout({"back": bank_bits(g), "part": len(self.dma.beat.part)})
+        asked = delayed(
+            m, pack(layout, back=-self.dma.beat.address, part=self.dma.beat.part), save_latency(g), "collect"
+        )
         words = Cat(*rotated(m, [bank.held for bank in banks], asked.back, "held")[: g.dma_ports])
-        parts = [words.word_select(part, len(self.saved)) for part in range(parts_of_word(g))]
-        drive(m, self, saved=select(asked.part, parts))
+        parts = [words.word_select(part, len(self.dma.saved)) for part in range(parts_of_word(g))]
+        drive(m, self.dma, saved=select(asked.part, parts))

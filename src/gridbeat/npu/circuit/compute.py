@@ -35,7 +35,7 @@ SEQUENCERS: dict[type[machine.Instruction], Any] = {
 }
 
 
-def columnwise_ports(geometry: Geometry, flow: Any) -> dict[str, Any]:
+def steps_signature(geometry: Geometry) -> wiring.Signature:
     """What the engine sends to the processors. It comes a cycle behind the sequencers, but for `request`, `merge`
     and `settings`, which come as the values that need them do.
     """
@@ -45,47 +45,51 @@ def columnwise_ports(geometry: Geometry, flow: Any) -> dict[str, Any]:
         **{"chaining": 1, "length": range(g.rows + 1), "request": request_layout(g)},
         **{"from_array": 1, "merge": Merge, "settings": VECTOR_SETTINGS},
     }
-    return {name: flow(shape) for name, shape in shapes.items()}
+    return wiring.Signature({name: Out(shape) for name, shape in shapes.items()})
 
 
 class ComputeEngine(wiring.Component):
-    """Has the inputs and outputs of `engine_ports`, and the outputs of `columnwise_ports`.
+    """Has the members of `engine_ports`, and gives the processors their `steps`.
 
     Each kind of instruction has a sequencer. Only one that `follows_closely` starts before the last has finished.
     """
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
-        super().__init__({**engine_ports(machine.Engine.COMPUTE), **columnwise_ports(geometry, Out)})
+        super().__init__({**engine_ports(machine.Engine.COMPUTE), "steps": Out(steps_signature(geometry))})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         g = self._geometry
         units = {kind: unit(g) for kind, unit in SEQUENCERS.items() if g.chains or kind is not machine.Chain}
-        coming = {kind: is_kind(self.head.word, kind) for kind in SEQUENCERS}
-        running = {kind: register(m, coming[kind], f"runs_{kind.__name__.lower()}", when=self.start) for kind in coming}
+        coming = {kind: is_kind(self.issue.head.word, kind) for kind in SEQUENCERS}
+        running = {
+            kind: register(m, coming[kind], f"runs_{kind.__name__.lower()}", when=self.issue.start) for kind in coming
+        }
         for kind, unit in units.items():
             m.submodules[kind.__name__.lower()] = unit
-            drive(m, unit, start=self.start & coming[kind], current=self.current)
+            drive(m, unit, start=self.issue.start & coming[kind], current=self.issue.current)
         self._keep_time(m, units, coming, running)
 
         step = first_of(((unit.active, unit.step) for kind, unit in units.items() if kind is not machine.Multiply), 0)
         chaining = units[machine.Chain].active if g.chains else Const(0)
         m.d.sync += [
-            self.step.eq(step),
-            self.dense.eq(Mux(units[machine.Multiply].active, units[machine.Multiply].step, 0)),
-            self.chaining.eq(chaining),
+            self.steps.step.eq(step),
+            self.steps.dense.eq(Mux(units[machine.Multiply].active, units[machine.Multiply].step, 0)),
+            self.steps.chaining.eq(chaining),
         ]
-        drive(m, self, height=register(m, view(machine.Pool, self.current).height, "window_height"))
-        drive(m, self, length=register(m, view(machine.Chain, self.current).length, "chain_length"))
-        drive(m, self, from_array=register(m, running[machine.Multiply] | running[machine.Chain], "array_results"))
+        drive(m, self.steps, height=register(m, view(machine.Pool, self.issue.current).height, "window_height"))
+        drive(m, self.steps, length=register(m, view(machine.Chain, self.issue.current).length, "chain_length"))
+        drive(
+            m, self.steps, from_array=register(m, running[machine.Multiply] | running[machine.Chain], "array_results")
+        )
         self._settle(m, running[machine.Softmax])
 
         m.submodules.requests = requests = Requests(g)
-        drive(m, requests, step=self.step)
+        drive(m, requests, step=self.steps.step)
         # A softmax reads dividends while it writes quotients, and those must not be joined.
         replaces = register(m, running[machine.Softmax], "replaces")
-        drive(m, self, request=requests.request, merge=Mux(replaces, Merge.REPLACE, requests.merge))
+        drive(m, self.steps, request=requests.request, merge=Mux(replaces, Merge.REPLACE, requests.merge))
         return m
 
     def _keep_time(self, m: Module, units: Any, coming: Any, running: Any) -> None:
@@ -98,17 +102,17 @@ class ComputeEngine(wiring.Component):
         ]
         ended = [history(m, flag, cycles - 1, f"ended{index}")[-1] for index, (flag, cycles) in enumerate(endings)]
         unfinished = Signal(range(drain_cycles(g) + VECTOR))
-        m.d.sync += unfinished.eq(up_or_down(unfinished, self.start, self.finishing))
+        m.d.sync += unfinished.eq(up_or_down(unfinished, self.issue.start, self.progress.finishing))
         closely = Cat(
             coming[kind] & running[kind] & (unit.ending | ~unit.active)
             for kind, unit in units.items()
             if kind.follows_closely(kind)
         )
-        drive(m, self, finishing=Cat(*ended).any(), free=(unfinished == 0) | closely.any())
+        drive(m, self.progress, finishing=Cat(*ended).any(), free=(unfinished == 0) | closely.any())
 
     def _settle(self, m: Module, is_softmax: Any) -> None:
         """A softmax scales maximum - x, so it mirrors the rounding and the clamp of the x - maximum that defines it."""
-        vector, softmax = view(machine.Vector, self.current), view(machine.Softmax, self.current)
+        vector, softmax = view(machine.Vector, self.issue.current), view(machine.Softmax, self.issue.current)
 
         def due(age: int, name: str, of_term: Any, of_softmax: Any) -> Any:
             return delayed(m, Mux(is_softmax, of_softmax, of_term), age, name)
@@ -126,4 +130,8 @@ class ComputeEngine(wiring.Component):
             high=due(OPERAND_AGE + 2, "high", vector.high, -CODE.lowest),
         )
         # An activating instruction rests for the units' latency, so alpha lasts until its last value has had it.
-        drive(m, self, settings=pack(VECTOR_SETTINGS, scaling=scaling, alpha=delayed(m, vector.alpha, VECTOR, "alpha")))
+        drive(
+            m,
+            self.steps,
+            settings=pack(VECTOR_SETTINGS, scaling=scaling, alpha=delayed(m, vector.alpha, VECTOR, "alpha")),
+        )

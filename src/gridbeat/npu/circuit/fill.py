@@ -15,21 +15,19 @@ from gridbeat.npu.circuit.formats import (
     COORDINATE,
     bank_bits,
     buffer_bits,
-    dispatched_layout,
     field_bits,
     is_kind,
     view,
 )
 from gridbeat.npu.circuit.loops import Loops, tally
 from gridbeat.npu.circuit.parts import delayed, drive, history, index_bits, pack, register, wire
+from gridbeat.npu.circuit.queues import issue_signature
 from gridbeat.npu.circuit.shares import fill_share
 from gridbeat.npu.circuit.walk import Walk, fill_levels
 from gridbeat.npu.graph.arithmetic import ELEMENT
 from gridbeat.npu.machine import Memory
 from gridbeat.npu.machine.geometry import TABLE_ENTRIES, Geometry
 from gridbeat.npu.machine.latency import BUFFER_READ
-
-INSTRUCTION = dispatched_layout(machine.Engine.FILL)
 
 
 def window_signature(geometry: Geometry) -> wiring.Signature:
@@ -49,7 +47,7 @@ def window_signature(geometry: Geometry) -> wiring.Signature:
 
 
 class FillPort(wiring.Component):
-    """`head` and `share` are read with `start`, and the instruction is `current` from the next cycle on.
+    """Runs the instructions of `issue`, and reads `share` as each starts.
 
     It gives a `read` when the word that it wants is in `bank`, and gets that `word` `BUFFER_READ` cycles later. A slot
     goes out on `window` or `delivery` in the cycle of its last word.
@@ -59,7 +57,7 @@ class FillPort(wiring.Component):
         self._geometry = g = geometry
         super().__init__(
             {
-                **{"start": In(1), "head": In(INSTRUCTION), "current": In(INSTRUCTION), "share": In(fill_share(g))},
+                **{"issue": In(issue_signature(machine.Engine.FILL)), "share": In(fill_share(g))},
                 **{"bank": In(bank_bits(g)), "read": Out(read_layout(g)), "word": In(g.word_bytes * 8)},
                 **{"window": Out(window_signature(g)), "delivery": Out(delivery_signature(g))},
             }
@@ -67,16 +65,16 @@ class FillPort(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        g, share, coming = self._geometry, self.share, view(machine.Gather, self.head)
-        wraps = wire(m, is_kind(self.head.word, machine.Gather) & (share.x >= coming.x_limit), "first_wraps")
+        g, share, coming = self._geometry, self.share, view(machine.Gather, self.issue.head)
+        wraps = wire(m, is_kind(self.issue.head.word, machine.Gather) & (share.x >= coming.x_limit), "first_wraps")
         first = wire(m, share.source + Mux(wraps, coming.wrap_words, 0), "first_word", buffer_bits(g))
         x = wire(m, share.x - Mux(wraps, coming.x_limit, 0), "first_x", COORDINATE)
 
         jump = Signal(buffer_bits(g))
         walk = Walk(
             m,
-            fill_levels(m, g, self.current, jump),
-            start=self.start,
+            fill_levels(m, g, self.issue.current, jump),
+            start=self.issue.start,
             on=share.on,
             first=first,
             bank=self.bank,
@@ -89,13 +87,13 @@ class FillPort(wiring.Component):
             words.insert(0, register(m, words[0], f"earlier{earlier}", when=arrived))
         drive(m, self.window, slot=Cat(*words))
 
-        gathering, slot_ends = is_kind(self.current.word, machine.Gather), walk.step & walk.loops.ends[0]
+        gathering, slot_ends = is_kind(self.issue.current.word, machine.Gather), walk.step & walk.loops.ends[0]
         self._deliver(m, walk, wire(m, slot_ends & ~gathering, "filling"))
         self._launch_rows(m, walk.ready, wire(m, slot_ends & gathering, "passing"), walk.loops, x, y, jump)
         return m
 
     def _deliver(self, m: Module, walk: Walk, filling: Any) -> None:
-        g, fill, coming = self._geometry, view(machine.Fill, self.current), view(machine.Fill, self.head)
+        g, fill, coming = self._geometry, view(machine.Fill, self.issue.current), view(machine.Fill, self.issue.head)
         into = {memory: filling & (fill.into == memory) & ~fill.transpose for memory in Memory}
         setting = wire(m, into[Memory.SETTINGS] | into[Memory.BIASES], "setting")
         slots = Mux(fill.into == Memory.BIASES, g.bias_slots, g.setting_slots)
@@ -130,7 +128,7 @@ class FillPort(wiring.Component):
 
     def _launch_rows(self, m: Module, ready: Any, passing: Any, loops: Loops, x0: Any, y0: Any, jump: Any) -> None:
         """Follows each run from one row's first tap to the next's. The rows count their further taps themselves."""
-        gather, coming = view(machine.Gather, self.current), view(machine.Gather, self.head)
+        gather, coming = view(machine.Gather, self.issue.current), view(machine.Gather, self.issue.head)
         rows = register(m, Mux(self.share.rows < coming.rows, self.share.rows, coming.rows), "rows", when=ready)
         last_x = register(m, coming.x_limit - coming.stride_x, "last_x", when=ready)
         run_ends, due = passing & loops.ends[1], Signal()

@@ -16,32 +16,38 @@ from gridbeat.npu.machine.base import LAYER_BITS
 OFFSETS = {entry.name: entry.offset for entry in REGISTERS}
 ENDING = StructLayout({"valid": 1, "layers": LAYER_BITS})
 """A mark or a halt, and the layers that end with it."""
+RUN = wiring.Signature({"start": Out(1), "halt": In(ENDING), "dispatching": In(1), "index": In(INDEX_BITS)})
+"""From the host to the control processor. The cycle after `start` is time 0.
+
+Instruction `index` is `dispatching` for one cycle, and the last one with `halt`.
+"""
 
 
 class Host(wiring.Component):
-    """`cycles` is 0 in the cycle after `start`, and stops with `halt` or `dram_error`. Other addresses read as zero."""
+    """Has the signals of an AXI4-Lite slave, on which addresses with no register read as zero, and starts each `run`.
+
+    It takes a `mark` or a `dram_error` in any cycle. It gives `cycles`, which stop with a halt or an error, `done` from
+    the cycle after that, `dram_base`, and the last `instruction` dispatched before this cycle.
+    """
 
     def __init__(self) -> None:
-        super().__init__(
-            {
-                **slave_ports(),
-                **{"start": Out(1), "done": Out(1), "dram_base": Out(32), "cycles": Out(CYCLE_BITS)},
-                **{"mark": In(ENDING), "halt": In(ENDING), "dram_error": In(1), "instruction": In(INDEX_BITS)},
-            }
-        )
+        inputs = {"mark": In(ENDING), "dram_error": In(1)}
+        outputs = {"done": Out(1), "dram_base": Out(32), "cycles": Out(CYCLE_BITS), "instruction": Out(INDEX_BITS)}
+        super().__init__({**slave_ports(), "run": Out(RUN), **inputs, **outputs})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         busy, failed, layers, mark = Signal(), Signal(), Signal(32), Signal(CYCLE_BITS)
         self._take_writes(m, busy)
-        with m.If(self.start):
+        drive(m, self, instruction=register(m, self.run.index, "dispatched", when=self.run.dispatching))
+        with m.If(self.run.start):
             m.d.sync += [busy.eq(1), self.done.eq(0), failed.eq(0), self.cycles.eq(0), layers.eq(0), mark.eq(0)]
         with m.Elif(busy):
-            stopping = self.halt.valid | self.dram_error
+            stopping = self.run.halt.valid | self.dram_error
             m.d.sync += [failed.eq(self.dram_error), busy.eq(~stopping), self.done.eq(stopping)]
             with m.If(~stopping):
                 m.d.sync += self.cycles.eq(self.cycles + 1)
-            for ending in self.mark, self.halt:
+            for ending in self.mark, self.run.halt:
                 with m.If(ending.valid & ending.layers.any()):
                     m.d.sync += [layers.eq(layers + ending.layers), mark.eq(self.cycles)]
 
@@ -72,7 +78,7 @@ class Host(wiring.Component):
             has_data.eq((has_data | self.wvalid) & ~writing),
             self.bvalid.eq(writing | self.bvalid & ~self.bready),
         ]
-        drive(m, self, start=writing & ~busy & (address == OFFSETS["control"] // 4) & strobes[0] & data[0])
+        drive(m, self.run, start=writing & ~busy & (address == OFFSETS["control"] // 4) & strobes[0] & data[0])
         with m.If(writing & ~busy & (address == OFFSETS["dram_base"] // 4)):
             mask = Cat(strobe.replicate(8) for strobe in strobes) & (1 << 32) - DRAM_ALIGNMENT
             m.d.sync += self.dram_base.eq(data & mask | self.dram_base & ~mask)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Mux
+from amaranth import Cat, Module, Mux
 from amaranth.hdl import Fragment
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
@@ -10,15 +10,16 @@ from amaranth.lib.wiring import In, Out
 from gridbeat.npu import machine
 from gridbeat.npu.circuit.accumulators import Accumulators, access
 from gridbeat.npu.circuit.array import SystolicArray
-from gridbeat.npu.circuit.buffer import read_layout, write_layout
-from gridbeat.npu.circuit.compute import columnwise_ports
-from gridbeat.npu.circuit.control import DISPATCH_BUS
-from gridbeat.npu.circuit.dealer import NUMBER_BITS, deal_layout
+from gridbeat.npu.circuit.buffer import port_signature
+from gridbeat.npu.circuit.compute import steps_signature
+from gridbeat.npu.circuit.control import dispatch_signature
+from gridbeat.npu.circuit.dealer import NUMBER_BITS
 from gridbeat.npu.circuit.edges import Column, Row, column_read_layout
 from gridbeat.npu.circuit.fill import FillPort
-from gridbeat.npu.circuit.formats import COORDINATE, bank_bits, dispatched_layout
+from gridbeat.npu.circuit.formats import COORDINATE
 from gridbeat.npu.circuit.meter import EVENT_COUNTS, metered
 from gridbeat.npu.circuit.parts import drive, pack, register, wire
+from gridbeat.npu.circuit.queues import issue_signature
 from gridbeat.npu.circuit.shares import COMPUTE_SHARE, Shares
 from gridbeat.npu.circuit.steps import StepGate
 from gridbeat.npu.circuit.store import StorePort
@@ -26,21 +27,17 @@ from gridbeat.npu.circuit.tiles import Drain, TileGate
 from gridbeat.npu.circuit.vector import VectorUnit
 from gridbeat.npu.machine.geometry import Geometry
 
-PORT_ENGINES = {"fill": machine.Engine.FILL, "store": machine.Engine.STORE}
-
 
 class Processor(wiring.Component):
     """Follows the shared engines. For an instruction that finds it gated, no step gets in, and so nothing moves.
 
     | ports | from or to | timing |
     |---|---|---|
-    | `number`, `clear`, `bus`, `deal` | in, from the control processor | as in `Shares` |
-    | `starts`, with a bit for each engine, and `*_head` | in, from the queues | as an instruction starts |
-    | `*_current` | in | from the next cycle to the engine's next start |
-    | `columnwise_ports` | in, from the compute engine | a cycle behind its sequencers |
-    | `bank` | in | the one that its place in the buffer's rotation has now |
-    | `read`, `write` | out, to the buffer | in the cycle in which their word's bank comes by |
-    | `word` | in | `BUFFER_READ` cycles after its `read` |
+    | `number` | in | fixed |
+    | `dispatch` | in, from the control processor | see `dispatch_signature` |
+    | `fill`, `store`, `compute_start` | in, from those engines' stations | see `issue_signature` |
+    | `steps` | in, from the compute engine | see `steps_signature` |
+    | `buffer` | out | see `port_signature` |
     | `events` | out, to the trace | a cycle after they happen |
     """
 
@@ -52,15 +49,12 @@ class Processor(wiring.Component):
         self._tile_gate, self._gate = TileGate(g), StepGate(g, COMPUTE_SHARE)
         self._drain, self._vector = Drain(g), VectorUnit(g)
         self.array = SystolicArray(g.rows, g.cols, g.chains)
-        instructions = {
-            f"{name}_{which}": In(dispatched_layout(engine))
-            for name, engine in PORT_ENGINES.items()
-            for which in ("head", "current")
-        }
-        control = {"number": In(NUMBER_BITS), "clear": In(1), "bus": In(DISPATCH_BUS), "deal": In(deal_layout(g))}
-        engines = {"starts": In(len(machine.Engine)), **instructions, **columnwise_ports(g, In)}
-        reading = {"bank": In(bank_bits(g)), "read": Out(read_layout(g)), "word": In(g.word_bytes * 8)}
-        super().__init__({**control, **engines, **reading, "write": Out(write_layout(g)), "events": Out(EVENT_COUNTS)})
+        control = {"number": In(NUMBER_BITS), "dispatch": In(dispatch_signature(g))}
+        ports = {"fill": In(issue_signature(machine.Engine.FILL)), "store": In(issue_signature(machine.Engine.STORE))}
+        computing = {"compute_start": In(1), "steps": In(steps_signature(g))}
+        super().__init__(
+            {**control, **ports, **computing, "buffer": Out(port_signature(g)), "events": Out(EVENT_COUNTS)}
+        )
 
     def elaborate(self, platform: object) -> Fragment:
         m = Module()
@@ -70,13 +64,14 @@ class Processor(wiring.Component):
             for index, unit in enumerate(units):
                 m.submodules[f"{name}{index}"] = unit
         m.submodules.array = self.array
-        drive(m, self._shares, number=self.number, clear=self.clear, bus=self.bus, deal=self.deal, starts=self.starts)
+        wiring.connect(m, wiring.flipped(self.dispatch), self._shares.dispatch)
+        drive(m, self._shares, number=self.number, starts=Cat(0, self.fill.start, self.compute_start, self.store.start))
         self._connect_ports(m)
 
-        share, starting = self._shares.compute, self.starts[machine.Engine.COMPUTE]
+        share, starting = self._shares.compute, self.compute_start
         share = register(m, register(m, share.as_value(), "share", when=starting), "step_share", share.shape())
-        drive(m, self._gate, share=share, step=self.step, request=self.request)
-        drive(m, self._tile_gate, share=share, step=self.dense)
+        drive(m, self._gate, share=share, step=self.steps.step, request=self.steps.request)
+        drive(m, self._tile_gate, share=share, step=self.steps.dense)
         self._multiply(m, self._tile_gate.own_step)
         self._work_columnwise(m, self._gate.own_step, share.y)
         self._accumulate(m, self._gate.own_request)
@@ -84,12 +79,11 @@ class Processor(wiring.Component):
 
     def _connect_ports(self, m: Module) -> None:
         fill, store = self._fill, self._store
-        shares, starts = self._shares, self.starts
-        drive(m, fill, start=starts[machine.Engine.FILL], head=self.fill_head, current=self.fill_current)
-        drive(m, store, start=starts[machine.Engine.STORE], head=self.store_head, current=self.store_current)
-        drive(m, store, share=shares.store, bank=self.bank)
-        drive(m, fill, share=shares.fill, bank=self.bank, word=self.word)
-        drive(m, self, read=fill.read, write=store.write)
+        wiring.connect(m, wiring.flipped(self.fill), fill.issue)
+        wiring.connect(m, wiring.flipped(self.store), store.issue)
+        drive(m, store, share=self._shares.store, bank=self.buffer.bank)
+        drive(m, fill, share=self._shares.fill, bank=self.buffer.bank, word=self.buffer.word)
+        drive(m, self.buffer, read=fill.read, write=store.write)
         wiring.connect(m, fill.window, *(row.window for row in self._rows))
         wiring.connect(m, fill.delivery, store.delivery, *(column.delivery for column in self._columns))
         for side, accumulators in zip(store.accumulators, self._accumulators, strict=True):
@@ -109,18 +103,18 @@ class Processor(wiring.Component):
 
     def _work_columnwise(self, m: Module, step: Any, share_y: Any) -> None:
         vector, array = self._vector, self.array
-        y_outside = step.windowed & ((step.y + share_y)[: COORDINATE.width] >= self.height)
+        y_outside = step.windowed & ((step.y + share_y)[: COORDINATE.width] >= self.steps.height)
         padding = wire(m, step.outside | y_outside, "padding")
         for col, column in enumerate(self._columns):
             read = {"valid": step.valid & ~step.idle[col], "address": step.address, "zero": step.zero}
             drive(m, column, direct=pack(column_read_layout(self._geometry), **read), padding=padding)
             m.d.comb += [vector.values[col].eq(column.value), vector.dividends[col].eq(self._accumulators[col].old)]
-        drive(m, vector, settings=self.settings, step=Mux(self.chaining, 0, step))
+        drive(m, vector, settings=self.steps.settings, step=Mux(self.steps.chaining, 0, step))
         m.d.sync += [
             vector.inside.eq(step.valid & ~padding),
-            array.sent.eq(step.valid & self.chaining),
+            array.sent.eq(step.valid & self.steps.chaining),
             array.streaming.eq(step.streamed),
-            array.length.eq(self.length),
+            array.length.eq(self.steps.length),
         ]
 
     def _accumulate(self, m: Module, request: Any) -> None:
@@ -135,8 +129,12 @@ class Processor(wiring.Component):
                 read=Mux(drained.valid & keeps, drained, read),
                 write=Mux(drained.valid, drained, write),
             )
-            drive(m, accumulators, merge=self.merge, partial=request.partial)
-            drive(m, accumulators, value=Mux(self.from_array, self.array.columns[col].sum, self._vector.results[col]))
+            drive(m, accumulators, merge=self.steps.merge, partial=request.partial)
+            drive(
+                m,
+                accumulators,
+                value=Mux(self.steps.from_array, self.array.columns[col].sum, self._vector.results[col]),
+            )
 
 
 def _passed_on(read: Any, units: list[Any]) -> list[Any]:

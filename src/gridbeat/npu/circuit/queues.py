@@ -15,9 +15,9 @@ from gridbeat.npu.machine import QUEUE_DEPTH
 
 
 class Queue(wiring.Component):
-    """An `item` pushed in cycle t is `head` from t + 2 at the earliest. After a `pop`, the next is there at once.
+    """Takes an `item` with `push` in cycle t, and gives it as `head`, with `has_head`, from t + 2 at the earliest.
 
-    A `pop` in cycle t makes `room` in t + 1. `depth` is a power of two.
+    After a `pop` in cycle t, the next head and `room` are there in t + 1. `depth` is a power of two.
     """
 
     def __init__(self, shape: Any, depth: int) -> None:
@@ -47,37 +47,56 @@ def have_finished(finished: Any, needed: Any) -> Any:
     return ~Cat((done - need)[COUNTER_BITS - 1] for done, need in zip(finished, needed, strict=True)).any()
 
 
-class Station(wiring.Component):
-    """Holds an engine's instructions, and has the `head` `start` once its waits are met and the engine is `free`.
+def queue_signature(engine: machine.Engine) -> wiring.Signature:
+    """From the control processor to a `Station`.
 
-    It is `current` from the next cycle to the next start. `finishing` is the cycle before an instruction's finish.
+    It may `push` an `instruction` in a cycle with `room`, along with the counts of finished instructions that are
+    `needed` before that starts. `all_finished` has the counts of this cycle, and `finished` is the engine's own.
     """
+    pushed = {"push": Out(1), "instruction": Out(dispatched_layout(engine)), "needed": Out(COUNTS), "room": In(1)}
+    return wiring.Signature({**pushed, "all_finished": Out(COUNTS), "finished": In(COUNTER_BITS)})
+
+
+def issue_signature(engine: machine.Engine) -> wiring.Signature:
+    """From a `Station` to its engine and the processors.
+
+    The `head` of the queue has its `start`, which comes late in the cycle, and is `current` from the next cycle to the
+    next start.
+    """
+    layout = dispatched_layout(engine)
+    return wiring.Signature({"start": Out(1), "head": Out(layout), "current": Out(layout)})
+
+
+PROGRESS = wiring.Signature({"free": Out(1), "finishing": Out(1)})
+"""From an engine to its `Station`. If it is `free`, the head may start in this cycle. `finishing` is the cycle before
+an instruction's finish.
+"""
+
+
+def engine_ports(engine: machine.Engine) -> dict[str, Any]:
+    """The members by which an engine meets its `Station`."""
+    return {"issue": In(issue_signature(engine)), "progress": Out(PROGRESS)}
+
+
+class Station(wiring.Component):
+    """Holds an engine's `queue`, and starts its head on `issue` once the waits are met and `progress` allows."""
 
     def __init__(self, engine: machine.Engine) -> None:
         self._engine = engine
-        layout = dispatched_layout(engine)
         super().__init__(
-            {
-                **{"push": In(1), "instruction": In(layout), "needed": In(COUNTS), "room": Out(1)},
-                **{"all_finished": In(COUNTS), "free": In(1), "start": Out(1)},
-                **{"head": Out(layout), "current": Out(layout), "finishing": In(1), "finished": Out(COUNTER_BITS)},
-            }
+            {"queue": In(queue_signature(engine)), "issue": Out(issue_signature(engine)), "progress": In(PROGRESS)}
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        entry = StructLayout({"needed": COUNTS, "instruction": self.head.shape()})
+        port, issue = self.queue, self.issue
+        entry = StructLayout({"needed": COUNTS, "instruction": issue.head.shape()})
         m.submodules.queue = queue = Queue(entry, QUEUE_DEPTH[self._engine])
-        item = pack(entry, needed=self.needed, instruction=self.instruction)
-        drive(m, queue, push=self.push, item=item, pop=self.start)
-        drive(m, self, room=queue.room, head=queue.head.instruction)
-        drive(m, self, start=queue.has_head & self.free & have_finished(self.all_finished, queue.head.needed))
-        drive(m, self, current=register(m, self.head.as_value(), "started", when=self.start))
-        m.d.sync += self.finished.eq(self.finished + self.finishing)
+        item = pack(entry, needed=port.needed, instruction=port.instruction)
+        drive(m, queue, push=port.push, item=item, pop=issue.start)
+        drive(m, port, room=queue.room)
+        start = queue.has_head & self.progress.free & have_finished(port.all_finished, queue.head.needed)
+        drive(m, issue, start=start, head=queue.head.instruction)
+        drive(m, issue, current=register(m, issue.head.as_value(), "started", when=issue.start))
+        m.d.sync += port.finished.eq(port.finished + self.progress.finishing)
         return m
-
-
-def engine_ports(engine: machine.Engine) -> dict[str, Any]:
-    """How an engine meets its `Station`."""
-    layout = dispatched_layout(engine)
-    return {"start": In(1), "head": In(layout), "current": In(layout), "free": Out(1), "finishing": Out(1)}

@@ -8,8 +8,8 @@ from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In, Out
 
 from gridbeat.npu import machine
-from gridbeat.npu.circuit.control import DISPATCH_BUS
-from gridbeat.npu.circuit.dealer import CHANNEL_BITS, NUMBER_BITS, OFFSETS, ROW_BITS, deal_layout
+from gridbeat.npu.circuit.control import dispatch_signature
+from gridbeat.npu.circuit.dealer import CHANNEL_BITS, NUMBER_BITS, OFFSETS, ROW_BITS
 from gridbeat.npu.circuit.formats import COORDINATE, buffer_bits, field_bits, is_kind, view
 from gridbeat.npu.circuit.parts import clamped, drive, pack, register, select, wire
 from gridbeat.npu.circuit.queues import Queue
@@ -33,24 +33,23 @@ def store_share(geometry: Geometry) -> StructLayout:
 
 
 class Shares(wiring.Component):
-    """`fill`, `compute` and `store` go with the instructions at the heads of those queues, which `starts` pops.
+    """Follows the `dispatch` for the processor of this `number`, which has no share from a run's start to a deal.
 
-    `on` is clear for an instruction that finds the processor gated. `clear` gates it until a `deal` gives it a share.
+    It gives `fill`, `compute` and `store` along with the instructions at the heads of those queues, which the engines'
+    bits of `starts` pop. `on` is clear for an instruction that found the processor gated.
     """
 
     def __init__(self, geometry: Geometry) -> None:
-        self._geometry = geometry
-        inputs = {"number": In(NUMBER_BITS), "clear": In(1), "bus": In(DISPATCH_BUS), "starts": In(len(machine.Engine))}
-        heads = {"fill": fill_share(geometry), "compute": COMPUTE_SHARE, "store": store_share(geometry)}
-        super().__init__(
-            {**inputs, "deal": In(deal_layout(geometry)), **{name: Out(layout) for name, layout in heads.items()}}
-        )
+        g = geometry
+        inputs = {"number": In(NUMBER_BITS), "dispatch": In(dispatch_signature(g)), "starts": In(len(machine.Engine))}
+        heads = {"fill": Out(fill_share(g)), "compute": Out(COMPUTE_SHARE), "store": Out(store_share(g))}
+        super().__init__({**inputs, **heads})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        instruction, share = self.bus.instruction, self._take_deals(m)
-        rows = register(m, share.rows - self.bus.rows_done, "rows_left", signed(32))
-        tiles = register(m, share.tiles - self.bus.tiles_done, "tiles_left", signed(32))
+        instruction, share = self.dispatch.instruction, self._take_deals(m)
+        rows = register(m, share.rows - self.dispatch.rows_done, "rows_left", signed(32))
+        tiles = register(m, share.tiles - self.dispatch.tiles_done, "tiles_left", signed(32))
         on = wire(m, (rows > 0) & (tiles > 0) & share.size.any() & ~is_kind(instruction.word, machine.Mark), "on")
         rows, tiles = Mux(rows < share.size, rows, share.size), clamped(tiles, 0, (1 << TILE_BITS) - 1)
         x, y, sources = share.x, share.y, [share.source_0, share.source_1, share.source_2]
@@ -67,15 +66,14 @@ class Shares(wiring.Component):
         for engine, values in items.items():
             head = getattr(self, engine.name.lower())
             m.submodules[f"{engine.name.lower()}_queue"] = queue = Queue(head.shape(), QUEUE_DEPTH[engine])
-            drive(
-                m, queue, push=self.bus.push[engine], pop=self.starts[engine], item=pack(head.shape(), on=on, **values)
-            )
+            drive(m, queue, push=self.dispatch.push[engine], pop=self.starts[engine])
+            drive(m, queue, item=pack(head.shape(), on=on, **values))
             m.d.comb += head.eq(queue.head)
         return m
 
     def _take_deals(self, m: Module) -> Any:
         """Returns the share. A member's offsets are added to its group's as they come."""
-        deal, dealt = self.deal, self.deal.shape()
+        deal, dealt = self.dispatch.deal, self.dispatch.deal.shape()
         kept = {name: dealt[name].shape for name in (*OFFSETS, "channel", "size", "x", "y")}
         share = Signal(StructLayout({"rows": signed(32), "tiles": signed(32), **kept}), reset_less=True)
         joins = wire(m, deal.to_group & (deal.number <= self.number) & (self.number < deal.end), "joins")
@@ -86,11 +84,11 @@ class Shares(wiring.Component):
         with m.If(deal.to_member & grouped & (deal.number == member)):
             m.d.sync += [share.rows.eq(deal.amount), *(share[name].eq(deal[name]) for name in ("size", "x", "y"))]
             m.d.sync += [share[name].eq(group[name] + deal[name]) for name in OFFSETS]
-        with m.If(self.clear | deal.to_group & (deal.number == 0)):
+        with m.If(self.dispatch.clear | deal.to_group & (deal.number == 0)):
             m.d.sync += [share.size.eq(0), grouped.eq(0)]
         with m.If(joins):
             m.d.sync += grouped.eq(1)
-        assign = view(machine.Assign, self.bus.instruction)
-        with m.If(self.bus.assign & (assign.processor == self.number)):
+        assign = view(machine.Assign, self.dispatch.instruction)
+        with m.If(self.dispatch.assign & (assign.processor == self.number)):
             m.d.sync += [share[name].eq(-1 if name == "size" else getattr(assign, name)) for name, _ in share.shape()]
         return share

@@ -15,7 +15,8 @@ from gridbeat.npu.circuit.delivery import delivery_signature
 from gridbeat.npu.circuit.formats import accumulator_bits, bank_bits, is_kind, view
 from gridbeat.npu.circuit.loops import tally
 from gridbeat.npu.circuit.parts import clamped, delayed, drive, history, pack, register, wire
-from gridbeat.npu.circuit.requantisers import INSTRUCTION, VALUE_STAGE, Requantisers, round_layout
+from gridbeat.npu.circuit.queues import issue_signature
+from gridbeat.npu.circuit.requantisers import VALUE_STAGE, Requantisers, round_layout
 from gridbeat.npu.circuit.shares import TILE_BITS, store_share
 from gridbeat.npu.circuit.tables import Tables
 from gridbeat.npu.circuit.walk import Walk, store_levels
@@ -29,7 +30,7 @@ assert WRITE_STAGE + 1 == STORE, "the buffer takes one more cycle to write"
 
 
 class StorePort(wiring.Component):
-    """`head` and `share` are read with `start`, and the store or addition is `current` from the next cycle on.
+    """Runs the instructions of `issue`, and reads `share` as each starts.
 
     A store walks `WRITE_STAGE` cycles ahead of its `write` to `bank`.
     The fill port's `delivery` brings the settings, tables and addends.
@@ -39,7 +40,7 @@ class StorePort(wiring.Component):
         self._geometry = g = geometry
         super().__init__(
             {
-                **{"start": In(1), "head": In(INSTRUCTION), "current": In(INSTRUCTION), "share": In(store_share(g))},
+                **{"issue": In(issue_signature(machine.Engine.STORE)), "share": In(store_share(g))},
                 **{"delivery": In(delivery_signature(g)), "accumulators": Out(store_signature(g)).array(g.cols)},
                 **{"bank": In(bank_bits(g)), "write": Out(write_layout(g))},
             }
@@ -47,25 +48,37 @@ class StorePort(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        g, store = self._geometry, view(machine.Store, self.current)
+        g, store = self._geometry, view(machine.Store, self.issue.current)
         m.submodules.requantisers = requantisers = Requantisers(g)
         m.submodules.tables = tables = Tables(g)
         m.submodules.adder = adder = Adder(g)
         wiring.connect(m, wiring.flipped(self.delivery), requantisers.delivery, tables.delivery, adder.delivery)
         wiring.connect(m, adder.terms, requantisers.terms)
-        drive(m, adder, start=self.start & is_kind(self.head.word, machine.Add), current=self.current, share=self.share)
+        drive(
+            m,
+            adder,
+            start=self.issue.start & is_kind(self.issue.head.word, machine.Add),
+            current=self.issue.current,
+            share=self.share,
+        )
         for col, (accumulators, value) in enumerate(zip(self.accumulators, requantisers.values, strict=True)):
             drive(m, accumulators, read=requantisers.read, write=adder.write, total=adder.totals[col])
             m.d.comb += [requantisers.sums[col].eq(accumulators.sum), adder.values[col].eq(value)]
             m.d.comb += tables.values[col].eq(value)
 
         bank = wire(m, self.bank + WRITE_STAGE, "bank_ahead", len(self.bank))
-        start, on, first = self.start & is_kind(self.head.word, machine.Store), self.share.on, self.share.target
-        rotation = view(machine.Store, self.head).rotation
-        walk = Walk(m, store_levels(g, self.current), start=start, on=on, rotation=rotation, first=first, bank=bank)
+        start, on, first = (
+            self.issue.start & is_kind(self.issue.head.word, machine.Store),
+            self.share.on,
+            self.share.target,
+        )
+        rotation = view(machine.Store, self.issue.head).rotation
+        walk = Walk(
+            m, store_levels(g, self.issue.current), start=start, on=on, rotation=rotation, first=first, bank=bank
+        )
         share = store_share(g)(register(m, self.share.as_value(), "shared", when=walk.ready))
         wanted, own_round = self._rounds(m, walk, share)
-        drive(m, requantisers, current=self.current, round=Mux(walk.active, own_round, adder.round))
+        drive(m, requantisers, current=self.issue.current, round=Mux(walk.active, own_round, adder.round))
         drive(m, tables, valid=history(m, own_round.valid, VALUE_STAGE, "valid")[-1])
         drive(m, tables, looks_up=delayed(m, store.looks_up, VALUE_STAGE, "looks_up"))
         drive(m, tables, table=delayed(m, store.table, VALUE_STAGE, "table"))
@@ -80,7 +93,7 @@ class StorePort(wiring.Component):
 
     def _rounds(self, m: Module, walk: Walk, share: Any) -> tuple[Any, Any]:
         """Whether this step's word is in the share, and the round that goes with the first word of a slot."""
-        g, store, coming = self._geometry, view(machine.Store, self.current), view(machine.Store, self.head)
+        g, store, coming = self._geometry, view(machine.Store, self.issue.current), view(machine.Store, self.issue.head)
         word_ends, row_ends, tile_ends = (walk.step & ends for ends in walk.loops.ends[:3])
         entry_ends = Mux(store.spread, row_ends, word_ends)
         entry = tally(m, "entry", accumulator_bits(g), clear=walk.ready, first=coming.accumulator, step=entry_ends)
@@ -92,7 +105,7 @@ class StorePort(wiring.Component):
 
     def _place(self, m: Module, walk: Walk, share_channel: Any) -> tuple[Any, Any]:
         """At `WRITE_STAGE`: the word's bytes that are written, and the column, modulo a power of two, of its first."""
-        g, store, loops = self._geometry, view(machine.Store, self.current), walk.loops
+        g, store, loops = self._geometry, view(machine.Store, self.issue.current), walk.loops
         shape = signed(len(store.inner) + len(store.channel_high) + 2)
         moved = loops.cursor("channel", shape, [0, Mux(store.spread, -store.channel_high, 0), 0, g.cols, 0])
         channel = register(m, moved + share_channel + store.channel_shift, "channel", shape)

@@ -2,33 +2,31 @@
 
 from typing import Any
 
-from amaranth import Cat, ClockSignal, Instance, Module, Mux, ResetInserter, ResetSignal, Signal
+from amaranth import Cat, ClockSignal, Instance, Module, ResetInserter, ResetSignal
 from amaranth.hdl import Fragment
 from amaranth.lib import wiring
-from amaranth.lib.wiring import In, Out
+from amaranth.lib.wiring import In, Out, connect
 
-from gridbeat.npu import machine
 from gridbeat.npu.circuit import axi
 from gridbeat.npu.circuit.buffer import Buffer
-from gridbeat.npu.circuit.compute import ComputeEngine, columnwise_ports
+from gridbeat.npu.circuit.compute import ComputeEngine
 from gridbeat.npu.circuit.control import Control
 from gridbeat.npu.circuit.dma import Dma
-from gridbeat.npu.circuit.formats import INDEX_BITS, is_kind, narrowed, view
-from gridbeat.npu.circuit.host import ENDING, Host
+from gridbeat.npu.circuit.host import Host
 from gridbeat.npu.circuit.meter import EVENT_COUNTS, metered
-from gridbeat.npu.circuit.parts import delayed, drive, pack, register
-from gridbeat.npu.circuit.processor import PORT_ENGINES, Processor
+from gridbeat.npu.circuit.parts import drive
+from gridbeat.npu.circuit.processor import Processor
 from gridbeat.npu.circuit.queues import Station
-from gridbeat.npu.circuit.registers import CYCLE_BITS
-from gridbeat.npu.circuit.walk import PortTimer
+from gridbeat.npu.circuit.timers import FillTimer, StoreTimer
+from gridbeat.npu.circuit.trace import Trace, trace_ports
+from gridbeat.npu.machine import Engine
 from gridbeat.npu.machine.geometry import Geometry
 
 
 class Npu(wiring.Component):
     """An AXI4-Lite slave `s_axil_*`, an AXI4 master `m_axi_*`, `done`, and `trace_*` outputs that may be left open.
 
-    The trace shows the events of cycle `trace_cycle`. A store's writes show after the last store's finish, and no
-    later than its own. `trace_events` shows a processor's events a cycle later than the others.
+    `trace_events` shows a processor's events a cycle later than the others.
 
     Amaranth writes every submodule out anew. With a `processor_module`, the processors are instances of one Verilog
     module of that name, which `definitions` has. Amaranth's own simulator cannot run those.
@@ -37,68 +35,53 @@ class Npu(wiring.Component):
     def __init__(self, geometry: Geometry, processor_module: str | None = None) -> None:
         self._geometry = g = geometry
         self.definitions = {processor_module: Processor(g)} if processor_module else {}
-        engines, written = len(machine.Engine), g.processors * g.word_bytes
-        trace = {"cycle": CYCLE_BITS, "dispatch": 1, "instruction": INDEX_BITS, "mark": 1}
-        trace |= {"start": engines, "finish": engines, "events": EVENT_COUNTS.size}
-        trace |= {"write_mask": written, "write_address": 32 * g.processors, "write_data": 8 * written}
         super().__init__(
             {
                 **{f"s_axil_{name}": member for name, member in axi.slave_ports().items()},
                 **{f"m_axi_{name}": member for name, member in axi.master_ports(g.beat_bytes).items()},
                 "done": Out(1),
-                **{f"trace_{name}": Out(bits) for name, bits in trace.items()},
+                **{f"trace_{name}": member for name, member in trace_ports(g).items()},
+                "trace_events": Out(EVENT_COUNTS.size),
             }
         )
 
     def elaborate(self, platform: object) -> Fragment:
-        m = Module()
-        g = self._geometry
+        m, core, g = Module(), Module(), self._geometry
         m.submodules.host = host = Host()
-        core = Module()
+        m.submodules.trace = trace = Trace(g)
         core.submodules.control = control = Control(g)
         core.submodules.buffer = buffer = Buffer(g)
-        dma, compute = Dma(g), ComputeEngine(g)
+        dma, compute, store = Dma(g), ComputeEngine(g), StoreTimer(g)
+        engines: dict[Engine, Any] = dict(zip(Engine, (dma, FillTimer(g), compute, store), strict=True))
         # After a bus error all but the host's registers start afresh, so that the next run needs no reset.
         m.submodules.core = ResetInserter(dma.stopped)(core)
-        engines: list[Any] = [dma, PortTimer(g, machine.Engine.FILL), compute, PortTimer(g, machine.Engine.STORE)]
-        stations = [_station(core, kind, engine, control) for kind, engine in zip(machine.Engine, engines, strict=True)]
-        starts = Cat(station.start for station in stations)
-
-        self._expose(m, "s_axil_", host, axi.slave_ports())
-        storing = stations[machine.Engine.STORE]
-        marking = storing.start & is_kind(storing.head.word, machine.Mark)
-        mark = pack(ENDING, valid=marking, layers=view(machine.Mark, storing.head).layers)
-        for name, flow, inner in axi.signals_of(dma.axi):
-            outer = getattr(self, f"m_axi_{name}")
-            m.d.comb += inner.eq(outer) if flow is In else outer.eq(inner)
-        drive(m, host, mark=mark, halt=control.halt, dram_error=dma.stopped)
-        drive(m, host, instruction=self.trace_instruction)
-        drive(m, control, start=host.start, program=dma.program, room=Cat(station.room for station in stations))
-        drive(m, control, finished=Cat(station.finished for station in stations))
-        drive(m, dma, dram_base=host.dram_base, saved=buffer.saved)
-        drive(m, buffer, beat=dma.beat)
-        drive(m, self, done=host.done)
-
         processors = [self._processor(m, f"processor{index}", dma.stopped) for index in range(g.processors)]
-        for index, processor in enumerate(processors):
-            drive(m, processor, number=index, clear=host.start, bus=control.bus, deal=control.deal, starts=starts)
-            drive(m, processor, bank=buffer.turn + g.place(index), word=buffer.words[index])
-            drive(m, processor, **{name: getattr(compute, name) for name in columnwise_ports(g, In)})
-            for name, kind in PORT_ENGINES.items():
-                drive(m, processor, **{f"{name}_head": stations[kind].head, f"{name}_current": stations[kind].current})
-            m.d.comb += [buffer.reads[index].eq(processor.read), buffer.writes[index].eq(processor.write)]
 
-        finished = Signal(len(engines))
-        m.d.sync += [
-            finished.eq(Cat(engine.finishing for engine in engines)),
-            self.trace_finish.eq(finished),
-            self.trace_start.eq(starts),
-            self.trace_cycle.eq(host.cycles),
-            self.trace_dispatch.eq(control.dispatching),
-            self.trace_mark.eq(marking | control.halt.valid & control.halt.layers.any()),
-        ]
-        drive(m, self, trace_instruction=register(m, control.index, "dispatched", when=control.dispatching))
-        self._trace_writes(m, processors)
+        connect(m, host.run, control.run)
+        connect(m, dma.buffer, buffer.dma)
+        connect(m, control.dispatch, *(processor.dispatch for processor in processors))
+        connect(m, compute.steps, *(processor.steps for processor in processors))
+        for kind, engine in engines.items():
+            name = kind.name.lower()
+            core.submodules[name] = engine
+            core.submodules[f"{name}_station"] = station = Station(kind)
+            followers = [getattr(processor, name) for processor in processors if kind in (Engine.FILL, Engine.STORE)]
+            connect(m, getattr(control.queues, name), station.queue)
+            connect(m, station.issue, engine.issue, *followers)
+            connect(m, engine.progress, station.progress)
+        for index, processor in enumerate(processors):
+            connect(m, processor.buffer, buffer.ports[index])
+            drive(m, processor, number=index, compute_start=compute.issue.start)
+            m.d.comb += trace.writes[index].eq(processor.buffer.write)
+        drive(m, host, mark=store.mark, dram_error=dma.stopped)
+        drive(m, control, program=dma.program)
+        drive(m, dma, dram_base=host.dram_base)
+
+        drive(m, trace, now=host.cycles, dispatching=host.run.dispatching, last_dispatched=host.instruction)
+        drive(m, trace, starting=Cat(engine.issue.start for engine in engines.values()))
+        drive(m, trace, finishing=Cat(engine.progress.finishing for engine in engines.values()))
+        m.d.comb += [trace.endings[0].eq(store.mark), trace.endings[1].eq(host.run.halt)]
+        self._expose(m, host, dma, trace)
         return metered(m, platform, EVENT_COUNTS(self.trace_events), *(processor.events for processor in processors))
 
     def _processor(self, m: Module, name: str, stopped: Any) -> Any:
@@ -109,35 +92,18 @@ class Npu(wiring.Component):
         ((module, definition),) = self.definitions.items()
         ports = definition.signature.create(path=(name,))
         connections = [
-            ("i" if member.flow is In else "o", port, getattr(ports, port))
-            for port, member in definition.signature.members.items()
+            ("i" if member.flow is In else "o", "__".join(map(str, path)), value)
+            for path, member, value in definition.signature.flatten(ports)
         ]
         m.submodules[name] = Instance(module, *connections, i_clk=ClockSignal(), i_rst=ResetSignal() | stopped)
         return ports
 
-    def _expose(self, m: Module, prefix: str, block: Any, ports: dict[str, Any]) -> None:
-        for name, member in ports.items():
-            outer, inner = getattr(self, prefix + name), getattr(block, name)
-            m.d.comb += inner.eq(outer) if member.flow is In else outer.eq(inner)
-
-    def _trace_writes(self, m: Module, processors: list[Any]) -> None:
-        """One cycle to reach the bank, and one like the rest of the trace."""
-        for index, processor in enumerate(processors):
-            write = delayed(m, processor.write, 2, f"traced_write{index}")
-            m.d.comb += [
-                self.trace_write_mask.word_select(index, len(write.enables)).eq(Mux(write.valid, write.enables, 0)),
-                self.trace_write_address.word_select(index, 32).eq(write.address),
-                self.trace_write_data.word_select(index, len(write.data)).eq(write.data),
-            ]
-
-
-def _station(m: Module, kind: machine.Engine, engine: Any, control: Control) -> Station:
-    name = kind.name.lower()
-    m.submodules[name] = engine
-    m.submodules[f"{name}_station"] = station = Station(kind)
-    drive(m, station, push=control.bus.push[kind], instruction=narrowed(control.bus.instruction, kind))
-    drive(
-        m, station, needed=control.needed, all_finished=control.finished, free=engine.free, finishing=engine.finishing
-    )
-    drive(m, engine, start=station.start, head=station.head, current=station.current)
-    return station
+    def _expose(self, m: Module, host: Host, dma: Dma, trace: Trace) -> None:
+        """The chip's own ports are single signals with the names that Verilog tools expect."""
+        signals = [("done", Out, host.done)]
+        signals += [(f"m_axi_{name}", flow, value) for name, flow, value in axi.signals_of(dma.axi)]
+        for prefix, block, ports in ("s_axil", host, axi.slave_ports()), ("trace", trace, trace_ports(self._geometry)):
+            signals += [(f"{prefix}_{name}", member.flow, getattr(block, name)) for name, member in ports.items()]
+        for name, flow, inner in signals:
+            outer = getattr(self, name)
+            m.d.comb += inner.eq(outer) if flow is In else outer.eq(inner)

@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from gridbeat.npu import machine
 from gridbeat.npu.circuit import axi
-from gridbeat.npu.circuit.buffer import beat_layout
+from gridbeat.npu.circuit.buffer import dma_signature
 from gridbeat.npu.circuit.control import program_write_layout
 from gridbeat.npu.circuit.dma.bursts import Bursts
 from gridbeat.npu.circuit.dma.chunker import Chunker
@@ -40,7 +40,7 @@ class Dma(wiring.Component):
             {
                 **engine_ports(machine.Engine.DMA),
                 **{"axi": Out(axi.master(g.beat_bytes)), "dram_base": In(32), "stopped": Out(1)},
-                **{"program": Out(program_write_layout(g)), "beat": Out(beat_layout(g)), "saved": In(g.beat_bytes * 8)},
+                **{"program": Out(program_write_layout(g)), "buffer": Out(dma_signature(g))},
             }
         )
 
@@ -58,20 +58,22 @@ class Dma(wiring.Component):
             wiring.connect(m, getattr(block, channel), getattr(watchdog.engine, channel))
         wiring.connect(m, watchdog.bus, wiring.flipped(self.axi))
 
-        orders, order = chunker.orders, wire(m, order_of(m, g, self.current, self.dram_base), "order")
-        running(m, orders.valid, start=self.start, stop=orders.ready)
+        orders, order = chunker.orders, wire(m, order_of(m, g, self.issue.current, self.dram_base), "order")
+        running(m, orders.valid, start=self.issue.start, stop=orders.ready)
         drive(m, orders, payload=order)
         drive(m, loader, order=order, push=orders.valid & orders.ready & ~order.saving, failed=watchdog.failed)
         for block in bursts, saver:
             drive(m, block, order=chunker.order, failed=watchdog.failed)
-        drive(m, saver, saved=self.saved)
-        drive(m, self, beat=Mux(order.saving, saver.beat, loader.beat), program=loader.program)
-        drive(m, self.beat, data=loader.beat.data)
+        drive(m, saver, saved=self.buffer.saved)
+        drive(m, self, program=loader.program)
+        drive(m, self.buffer, beat=Mux(order.saving, saver.beat, loader.beat))
+        drive(m, self.buffer.beat, data=loader.beat.data)
 
         unfinished = Signal(range(machine.IN_FLIGHT + 1))
-        m.d.sync += unfinished.eq(up_or_down(unfinished, self.start, self.finishing))
-        same_way = is_kind(self.head.word, machine.Save) == order.saving
+        m.d.sync += unfinished.eq(up_or_down(unfinished, self.issue.start, self.progress.finishing))
+        same_way = is_kind(self.issue.head.word, machine.Save) == order.saving
         has_place = (unfinished == 0) | same_way & (unfinished != machine.IN_FLIGHT)
-        drive(m, self, free=chunker.closing & ~orders.valid & has_place, stopped=watchdog.stopped)
-        drive(m, self, finishing=(loader.finishing | saver.finishing) & ~watchdog.failed)
+        drive(m, self, stopped=watchdog.stopped)
+        drive(m, self.progress, free=chunker.closing & ~orders.valid & has_place)
+        drive(m, self.progress, finishing=(loader.finishing | saver.finishing) & ~watchdog.failed)
         return m

@@ -1,0 +1,77 @@
+"""The control processor's registers: the operands that read them, and the steps that change them."""
+
+from dataclasses import fields
+from typing import Any
+
+from amaranth import Module, Mux, Signal, signed
+from amaranth.lib.memory import Memory
+
+from gridbeat.npu import machine
+from gridbeat.npu.circuit.formats import Fields, dispatched_layout, operand_names
+from gridbeat.npu.circuit.parts import drive, register, select, wire
+from gridbeat.npu.machine.geometry import REGISTERS
+
+UPDATE_FIELDS = [field.name for field in fields(machine.Update)]
+
+
+class RegisterFile:
+    """A register that has not been written since the start reads as zero, as register 0 does."""
+
+    def __init__(self, m: Module, clear: Any) -> None:
+        self._m, self._clear = m, clear
+        m.submodules.registers = self._memory = Memory(shape=signed(32), depth=REGISTERS, init=[])
+        self._write = self._memory.write_port()
+        self._written = Signal(REGISTERS, name="written")
+        newly = (self._write.en << self._write.addr) & ((1 << REGISTERS) - 2)
+        m.d.sync += self._written.eq(Mux(clear, 0, self._written | newly))
+
+    def read(self, number: Any, name: str) -> Any:
+        port = self._memory.read_port(domain="comb")
+        drive(self._m, port, addr=number)
+        return wire(self._m, Mux(self._written.bit_select(port.addr, 1), port.data, 0), name, signed(32))
+
+    def copy_of(self, number: int) -> Signal:
+        copy = Signal(signed(32), name=f"register{number}")
+        written = self._write.en & (self._write.addr == number)
+        self._m.d.sync += copy.eq(Mux(self._clear, 0, Mux(written, self._write.data, copy)))
+        return copy
+
+    def operands(self, word: Any, decoding: Any) -> list[Any]:
+        """The value of each kind's first operand, its second and so on, from the cycle after `decoding`."""
+        values = []
+        for place in range(dispatched_layout()["operands"].shape.length):
+            number, offset = (_operand_field(word, place, suffix) for suffix in ("_register", ""))
+            base = register(self._m, self.read(number, f"read{place}"), f"base{place}", when=decoding)
+            values.append((base + register(self._m, offset, f"offset{place}", when=decoding))[:32])
+        return values
+
+    def run_updates(self, step: Fields, decoding: Any, running: Any) -> Any:
+        """Makes one update in each cycle of `running`, and returns whether none is left."""
+        m = self._m
+        made, carry = Signal(len(step.updates)), Signal()
+        finished = wire(m, made == register(m, step.updates, "updates"), "updated")
+        making = running & ~finished
+        following = wire(m, Mux(decoding, 0, made + making), "next_update", len(made))
+        m.d.sync += made.eq(following)
+
+        def field(name: str) -> Any:
+            choices = [getattr(step, f"update{index}_{name}") for index in range(machine.UPDATES_PER_STEP)]
+            return register(m, select(following, choices), f"update_{name}")
+
+        target, source, amount, limit, on_carry = map(field, UPDATE_FIELDS)
+        total = wire(m, self.read(source, "update_base") + amount, "update_sum", signed(32))
+        excess = wire(m, total - limit, "update_excess")
+        carries = limit.any() & ~excess[-1]
+        writing = making & (carry | ~on_carry)
+        drive(m, self._write, en=writing, addr=target, data=Mux(carries, excess, total))
+        m.d.sync += carry.eq(~self._clear & Mux(writing & limit.any(), carries, carry))
+        return finished
+
+
+def _operand_field(word: Any, place: int, suffix: str) -> Any:
+    """A field of the instruction's operand number `place`, or zero if it has none."""
+    choices = [
+        getattr(Fields(kind, word), operand_names(kind)[place] + suffix) if place < len(operand_names(kind)) else 0
+        for kind in machine.KINDS
+    ]
+    return select(Fields(machine.Wait, word).opcode, choices)
