@@ -61,7 +61,8 @@ def load_model(path: PathLike, **options: Any) -> Model:
 def compile(model: PathLike | Model, chip: ChipLike = "edge", **options: Any) -> NpuProgram | SpikingProgram:
     """A program for the chip, from a model's file, a model from `load_model`, or a `nir.NIRGraph`.
 
-    Options are named like the flags. For the NPU: `calibration`, `allocation`, `depthwise`, `baseline`, `layers`,
+    Options are named like the flags. For the NPU: `calibration`, `allocation`, `depthwise`, `fusion`, `baseline`,
+    `layers`,
     and those of `load_model`. For a spiking network: `dt`, `reset`, `record`, `placement`.
     """
     if not _is_spiking(model):

@@ -8,7 +8,8 @@ from typing import Any, Literal, get_args
 
 from gridbeat.errors import InputError, ModelError
 
-Allocation = Literal["packed", "even"]
+Allocation = Literal["packed", "balanced", "even"]
+Fusion = Literal["on", "off"]
 Depthwise = Literal["interleaved", "spaced", "dense"]
 Baseline = Literal["os", "ws", "is"]
 CalibrationMethod = Literal["minmax", "percentile"]
@@ -18,6 +19,7 @@ Placement = Literal["partition", "sequential"]
 CHOICES = {
     "allocation": get_args(Allocation),
     "depthwise": get_args(Depthwise),
+    "fusion": get_args(Fusion),
     "baseline": get_args(Baseline),
     "calibration_method": get_args(CalibrationMethod),
     "reset": get_args(Reset),
@@ -33,7 +35,7 @@ class Kind(enum.Enum):
 
 KINDS = {".onnx": Kind.NETWORK, ".tflite": Kind.NETWORK, ".csv": Kind.TOPOLOGY, ".nir": Kind.SPIKING}
 IMPORTING = ("batch", "shape", "strict", "calibration_method")
-MAPPING = ("allocation", "depthwise", "baseline", "layers")
+MAPPING = ("allocation", "depthwise", "fusion", "baseline", "layers")
 OPTIONS = {
     Kind.NETWORK: (*IMPORTING, *MAPPING, "calibration"),
     Kind.TOPOLOGY: ("batch", *MAPPING),

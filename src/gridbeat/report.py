@@ -48,6 +48,9 @@ class LayerReport(BaseModel):
     kind: LayerKind
     macs: int = 0
     cycles: int | None = None
+    limit_cycles: int | None = None
+    """The larger of the multiply-adds over the PEs, and `least_dram_bytes` over the DRAM's width."""
+    least_dram_bytes: int = 0
     utilization: float | None = None
     processors_used: int = 0
     columns_used: int = 0
@@ -124,6 +127,8 @@ class Report(BaseModel):
     batch: int = 1
     """Samples that the chip takes at a time."""
     cycles: int | None = None
+    limit_cycles: int | None = None
+    """What no compiler could beat on this chip."""
     energy_uj: float | None = None
     energy_by_part_uj: dict[str, float] = {}
     area_mm2: float | None = None

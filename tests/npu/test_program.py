@@ -73,14 +73,13 @@ def test_options_for_a_layer_that_does_not_exist_are_refused():
 
 def test_the_listing_has_every_layer_and_the_address_map(program):
     text = program.listing()
-    assert [line[6:] for line in text.splitlines() if line.startswith("layer ")] == [
-        layer.name for layer in program.estimate().layers
-    ]
+    headings = [line[6:] for line in text.splitlines() if line.startswith("layer ")]
+    assert list(dict.fromkeys(headings)) == [layer.name for layer in program.estimate().layers if layer.cycles]
     assert all(word in text for word in ("chain ", "multiply ", "softmax ", "DRAM address map", "weights of stem"))
 
 
 def test_the_timeline_lies_inside_the_inference(program):
     spans, report = program.timeline(), program.estimate()
     assert {span.engine for span in spans} == {"dram", "fill", "compute", "store"}
-    assert {span.layer for span in spans} == set(range(len(report.layers)))
+    assert {span.layer for span in spans} == {index for index, layer in enumerate(report.layers) if layer.cycles}
     assert all(0 <= span.start < span.end <= report.cycles for span in spans)

@@ -45,7 +45,9 @@ def save(i, g, dram, buffer):
 
 def fill(i, g, processor, m):
     share = processor.share
-    slots = grid(i.source + (share.source_0, share.source_1, share.source_2)[i.share], (i.runs, i.run_stride))
+    slots = grid(
+        i.source + (share.source_0, share.source_1, share.source_2, share.target, 0)[i.share], (i.runs, i.run_stride)
+    )
     sources = grid(grid(slots, (i.length, i.step)).ravel() * g.word_bytes, (g.slot_channels, 1))
     slot, channel = np.ogrid[: len(sources), : g.slot_channels]
     memory, entry = m.addends if i.into == machine.Memory.ADDENDS else m.columns, i.target + slot

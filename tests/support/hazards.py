@@ -138,16 +138,13 @@ def _check_program_memory(walk, executions):
 
 def _mark_outputs(binary, dram):
     for placed in binary.outputs.values():
-        word_bytes = binary.geometry.word_bytes
-        cells = placed.address * word_bytes + np.arange(placed.layout.words * word_bytes)
-        dram.needs[DMA][placed.layout.unpack(cells)] = 1
+        dram.needs[DMA][placed.address : placed.address + placed.size] = 1
 
 
 def _check_constants(walk, dram):
     """The next sample needs them again."""
-    word_bytes = walk.binary.geometry.word_bytes
-    for region in walk.binary.regions:
-        age = dram.writes[DMA][region.address * word_bytes :][: region.words * word_bytes].max(initial=0)
+    for region in walk.binary.sections:
+        age = dram.writes[DMA][region.address :][: region.size].max(initial=0)
         if age and region.content is not None:
             walk.complain(f"DRAM: {region.name} is overwritten", walk.by_age[age])
 

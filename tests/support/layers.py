@@ -35,7 +35,8 @@ def checked(network, chip, options=None):
 
 
 def cost(network, chip, **options):
-    """The report of the last layer, whose outputs are checked too."""
+    """The report of the last layer, whose outputs are checked too. Unless told, it runs whole."""
+    options.setdefault("fusion", "off")
     return account(checked(network, chip, Options(**options)))[-1]
 
 

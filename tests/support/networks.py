@@ -9,7 +9,7 @@ from gridbeat.npu.compiler import Options
 
 OPTIONS = [
     Options(allocation, depthwise)
-    for allocation in ("packed", "even")
+    for allocation in ("packed", "balanced", "even")
     for depthwise in (None, "interleaved", "spaced", "dense")
 ]
 
@@ -200,6 +200,44 @@ class Builder:
         rows = x.view(x.shape[0], 1, x.shape[1] * x.shape[2])
         return self.add("move", graph.Swap(rows, self.tensor((x.shape[0], 1, x.channels, rows.shape[2]))))
 
+    def function(self, x):
+        output = self.tensor(x.shape)
+        if self.pick(True, False):
+            return self.add("activation", graph.Lookup(x, output, self.values(256)))
+        multiplier, shift = map(int, split_factor(20 / 2**graph.TERM_SHIFT))
+        function = self.pick("tanh", "leaky_relu")
+        term = graph.Term(x, x.zero_point, graph.Merge.ADD, multiplier, shift, 0, -3000, 4000, function, 0.25)
+        return self.add("activation", graph.Pointwise((term,), output, self.requantise(output, 1000, False)))
+
+    def same_size(self, x, filters, groups=1):
+        """A convolution that keeps its input's height and width."""
+        kernel = self.pick(1, 3, 3, 5) if groups > 1 else self.pick(1, 1, 3)
+        window = graph.Window((kernel, kernel), before=(kernel // 2,) * 2)
+        return self.convolve(x, filters, groups, window, x.shape[1:3])
+
+    def residual(self, x):
+        """Perhaps widens and filters x, and then adds x to that."""
+        y = x
+        if self.pick(True, False):
+            y = self.same_size(x, x.channels * self.between(1, 3))
+            y = self.same_size(y, y.channels, y.channels)
+        y = self.same_size(y, x.channels)
+        factors = [map(int, split_factor(self.rng.uniform(0.1, 0.5))) for _ in range(2)]
+        both = self.pick((x, y), (y, x))
+        terms = [graph.Term(t, t.zero_point, graph.Merge.ADD, *f) for t, f in zip(both, factors, strict=True)]
+        output = self.tensor(x.shape)
+        return self.add("elementwise", graph.Pointwise(tuple(terms), output, self.requantise(output, 2e7, False)))
+
+    def branches(self, x):
+        """Concatenates the channels of several convolutions of x."""
+        parts = [self.same_size(x, self.pick(4, 8, 16, self.between(1, 20))) for _ in range(self.between(2, 3))]
+        output = self.tensor((*x.shape[:3], sum(part.channels for part in parts)))
+        whole, pieces = (graph.Axis(x.pixels, 1, 1),), []
+        for part in parts:
+            requantise, first = self.requantise(output, 60, False), sum(piece.channels for piece in pieces)
+            pieces.append(graph.Piece(part, whole, part.channels, requantise, target_channel=first))
+        return self.add("move", graph.Copy(tuple(pieces), output))
+
     def finish(self, *outputs):
         """The segment, and random values for its inputs."""
 
@@ -222,3 +260,30 @@ def random_network(seed, kinds=Builder.KINDS, depth=None, size=12):
         if x.pixels * x.channels > 40 * size * size or x.channels > 100:
             break
     return builder.finish(*{tensor.name: tensor for tensor in (x, builder.pick(*results))}.values())
+
+
+def stacked_network(seed):
+    """Several blocks on a tall image, as in the networks whose layers the compiler fuses."""
+    builder = Builder(seed)
+    size = builder.between(12, 40), builder.pick(4, 8, 12, builder.between(1, 16))
+    x = builder.input((builder.pick(1, 1, 1, 2), *size, builder.pick(1, 3, 4, 8, builder.between(1, 20))))
+    kinds = ("conv", "depthwise", "pool", "function", "function", "residual", "residual", "branches", "softmax")
+    for _ in range(builder.between(2, 5)):
+        if x.channels <= 48:
+            x = getattr(builder, builder.pick(*kinds))(x)
+    return builder.finish(x)
+
+
+def roomy_enough(seed):
+    """A chip whose buffer holds a table and bands of a `stacked_network`, but often not its whole tensors."""
+    rng = np.random.default_rng(seed)
+    cols, port = int(rng.choice([3, 4, 8, 16])), int(rng.choice([4, 8, 16]))
+    return chip(
+        processors=int(rng.choice([1, 2, 3, 4])),
+        rows=int(rng.choice([3, 9, 16])),
+        cols=cols,
+        port=port,
+        dram=int(rng.choice([4, 16, 64])),
+        buffer_kib=int(rng.choice([16, 24, 32, 48, 256])),
+        program_kib=int(rng.choice([32, 128])),
+    )

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from gridbeat.errors import InputError
-from gridbeat.options import CHOICES, Allocation, Baseline, CalibrationMethod, Depthwise, Placement, Reset
+from gridbeat.options import CHOICES, Allocation, Baseline, CalibrationMethod, Depthwise, Fusion, Placement, Reset
 
 if TYPE_CHECKING:
     from gridbeat.npu.frontend.scalesim.config import Config
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="An .onnx, .tflite or .nir file, or a SCALE-Sim .csv.")]
-LAYER_OPTIONS = ("allocation", "depthwise")
+LAYER_OPTIONS = ("allocation", "depthwise", "fusion")
 
 
 def option(name: str, metavar: str, text: str, **limits: Any) -> Any:
@@ -86,9 +86,10 @@ class NpuFlags:
     depthwise: Annotated[
         Depthwise | None, Option(help="Force a depthwise mode. Default: the fastest for each layer.")
     ] = None
+    fusion: Annotated[Fusion | None, Option(help="off runs each layer whole and on its own. Default: on.")] = None
     layer: Annotated[
         list[str] | None,
-        option("--layer", "NAME:KEY=VALUE", "One of those two for some layers: 'conv*:depthwise=dense'."),
+        option("--layer", "NAME:KEY=VALUE", "One of those three for some layers: 'conv*:depthwise=dense'."),
     ] = None
     baseline: Annotated[Baseline | None, Option(help="Add a textbook array's cycles to the report.")] = None
     batch: Annotated[int | None, option("--batch", "N", "Samples that share one fetch of the weights.")] = None
@@ -101,6 +102,7 @@ class NpuFlags:
         return {
             "allocation": self.allocation,
             "depthwise": self.depthwise,
+            "fusion": self.fusion,
             "layers": _layer_options(self.layer) if self.layer else None,
             "baseline": self.baseline,
             "batch": self.batch,

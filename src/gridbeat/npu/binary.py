@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,31 +11,39 @@ from numpy.typing import NDArray
 from gridbeat.errors import FitError
 from gridbeat.npu import machine
 from gridbeat.npu.graph import Array
-from gridbeat.npu.layout import Layout
+from gridbeat.npu.graph.arithmetic import ELEMENT
 from gridbeat.npu.machine.geometry import Geometry
 
 MAX_DRAM_BYTES = 1 << 31
 
 
 @dataclass(frozen=True)
-class Region:
-    """A range of DRAM, in words. `content` gives the bytes of one that the program does not write."""
+class Section:
+    """A range of DRAM, in bytes. `content` gives the bytes of one that the program does not write."""
 
     name: str
     address: int
-    words: int
+    size: int
     content: Callable[[], Array] | None = None
 
 
 @dataclass(frozen=True)
 class Placed:
-    """An input or output in DRAM."""
+    """An input or output in DRAM: a dense array, channels last."""
 
     address: int
-    layout: Layout
+    shape: tuple[int, int, int, int]
     scale: float = 1.0
     zero_point: int = 0
     """What its codes stand for. The chip needs neither, but a driver does."""
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape) * ELEMENT.bytes
+
+    def values(self, dram: NDArray[np.uint8]) -> Array:
+        """The tensor as a view of `dram`."""
+        return dram[self.address : self.address + self.size].view(ELEMENT.dtype).reshape(self.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +51,9 @@ class Binary:
     geometry: Geometry
     instructions: tuple[machine.Instruction, ...]
     layer_of: tuple[int, ...]
-    """For each instruction, the index of its layer."""
+    """For each instruction, the index of the layer that it works for."""
     layer_names: tuple[str, ...]
-    regions: tuple[Region, ...]
+    sections: tuple[Section, ...]
     inputs: dict[str, Placed]
     outputs: dict[str, Placed]
     """Both by tensor name."""
@@ -57,21 +66,15 @@ class Binary:
         if self.dram_bytes > MAX_DRAM_BYTES:
             raise FitError(f"the program needs {self.dram_bytes >> 20} MiB of DRAM, past the limit of 2048")
         dram = np.zeros(self.dram_bytes, np.uint8)
-        for region in self.regions:
-            if region.content is not None:
-                content = region.content().reshape(-1).view(np.uint8)
-                start = region.address * self.geometry.word_bytes
-                dram[start : start + content.size] = content
+        for section in self.sections:
+            if section.content is not None:
+                content = section.content().reshape(-1).view(np.uint8)
+                dram[section.address : section.address + content.size] = content
         return dram
-
-    def window(self, dram: NDArray[np.uint8], placed: Placed) -> NDArray[np.int8]:
-        """The bytes of `dram` that hold a tensor, with its unused channels and padding, whose values mean nothing."""
-        start = placed.address * self.geometry.word_bytes
-        return dram[start : start + placed.layout.words * self.geometry.word_bytes].view(np.int8)
 
     def write_inputs(self, dram: NDArray[np.uint8], tensors: dict[str, Array]) -> None:
         for name, placed in self.inputs.items():
-            placed.layout.pack(tensors[name], self.window(dram, placed))
+            placed.values(dram)[...] = tensors[name].reshape(placed.shape)
 
     def read_outputs(self, dram: NDArray[np.uint8]) -> dict[str, Array]:
-        return {name: placed.layout.unpack(self.window(dram, placed)) for name, placed in self.outputs.items()}
+        return {name: placed.values(dram).copy() for name, placed in self.outputs.items()}

@@ -44,20 +44,19 @@ def _printable(name: str) -> str:
 
 
 def listing(binary: Binary) -> str:
-    lines, depth = [], 0
-    for position, instruction in enumerate(binary.instructions):
-        layer = binary.layer_of[position]
-        if position == 0 or layer != binary.layer_of[position - 1]:
-            lines.append(f"layer {_printable(binary.layer_names[layer])}")
-        words = " ".join([type(instruction).__name__.lower(), *_arguments(instruction)])
-        lines.append(f"{position:7}  {'  ' * depth}{words}")
+    lines, depth, heading = [], 0, None
+    for position, (instruction, layer) in enumerate(zip(binary.instructions, binary.layer_of, strict=True)):
+        name = _printable(binary.layer_names[layer])
+        words = [type(instruction).__name__.lower(), *_arguments(instruction)]
+        if layer != heading and (instruction.engine is None or heading is None):
+            lines.append(f"layer {name}")
+            heading = layer
+        elif layer != heading:
+            words.append(f"; for {name}")
+        lines.append(f"{position:7}  {'  ' * depth}{' '.join(words)}")
         depth += isinstance(instruction, machine.Repeat) - (
             isinstance(instruction, machine.Step) and instruction.closes
         )
-    size = binary.geometry.word_bytes
-    lines += ["", f"DRAM address map: {binary.dram_bytes:,} bytes; instructions address it in words of {size}"]
-    lines += [
-        f"  0x{region.address * size:08x} {region.words * size:>14,}  {_printable(region.name)}"
-        for region in binary.regions
-    ]
+    lines += ["", f"DRAM address map: {binary.dram_bytes:,} bytes"]
+    lines += [f"  0x{each.address:08x} {each.size:>14,}  {_printable(each.name)}" for each in binary.sections]
     return "\n".join(lines)

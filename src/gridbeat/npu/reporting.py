@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from gridbeat.chip import Chip
 from gridbeat.chip.npu import word_bytes
 from gridbeat.npu.accounting import account, repeated
+from gridbeat.npu.accounting.limits import limit_cycles
 from gridbeat.npu.accounting.timeline import timeline
 from gridbeat.npu.backends import Build
 from gridbeat.npu.baseline import baseline_cycles
@@ -78,8 +79,11 @@ def with_totals(report: Report, layers: list[LayerReport]) -> Report:
         events: Counter[str] = Counter()
         for layer in layers:
             events.update(layer.events)
+            if layer.kind != "host":
+                layer.limit_cycles = limit_cycles(layer.macs, layer.least_dram_bytes, report.chip)
         totals |= {
             "cycles": cycles,
+            "limit_cycles": limit_cycles(on_chip, sum(layer.least_dram_bytes for layer in layers), report.chip),
             "utilization": on_chip / (cycles * npu.processors * npu.rows * npu.cols) if cycles else 0.0,
             "events": dict(events),
             "baseline_cycles": sum(layer.baseline_cycles or 0 for layer in layers) if report.baseline else None,

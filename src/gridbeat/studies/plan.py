@@ -16,7 +16,7 @@ from gridbeat.errors import InputError
 from gridbeat.options import OPTIONS, Kind, checked, kind_of
 
 MAX_POINTS = 100_000
-VARIABLE_OPTIONS = ("allocation", "depthwise", "batch", "placement", "reset", "dt")
+VARIABLE_OPTIONS = ("allocation", "depthwise", "fusion", "batch", "placement", "reset", "dt")
 AUTOMATIC = "auto"
 """The value of `depthwise` that leaves the choice to the compiler."""
 

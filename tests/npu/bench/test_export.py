@@ -14,7 +14,6 @@ from gridbeat.npu import bench, machine
 from gridbeat.npu.bench.model_header import model_header
 from gridbeat.npu.binary import Placed
 from gridbeat.npu.compiler import compile_segment
-from gridbeat.npu.layout import Fold, Layout
 from gridbeat.npu.machine.geometry import geometry_of
 from gridbeat.npu.sim import Simulator
 from gridbeat.npu.timing import schedule
@@ -98,9 +97,8 @@ def test_the_models_header_finds_every_value_of_the_inputs_and_outputs(verilator
     rng, name, binaries = np.random.default_rng(0), 'a "name" \\ ??/ */ \u00e9\n', []
     for chip in [*AWKWARD_CHIPS.values()] * 3:
         g, shape = geometry_of(chip), tuple(rng.integers(1, (3, 9, 9, 20)).tolist())
-        fold = Fold(tuple(rng.integers(1, 5, 2).tolist()), tuple(rng.integers(0, 5, 2).tolist()), 0)
-        inputs = {name: Placed(7, Layout(g, shape, fold)), "plain": Placed(900, Layout(g, shape))}
-        binaries.append(replace(assemble(g), inputs=inputs, outputs={"y": Placed(50, Layout(g, shape[::-1]))}))
+        inputs = {name: Placed(7, shape), "plain": Placed(900, shape)}
+        binaries.append(replace(assemble(g), inputs=inputs, outputs={"y": Placed(50, shape[::-1])}))
     placements = [placed for binary in binaries for placed in (*binary.inputs.values(), *binary.outputs.values())]
     (tmp_path / "model.h").write_text(model_header(binaries))
     calls = [
@@ -111,11 +109,18 @@ def test_the_models_header_finds_every_value_of_the_inputs_and_outputs(verilator
     (tmp_path / "driver.c").write_text(
         """#include <stdio.h>
         #include "model.h"
+        /* As a driver does that goes by the fields for blocks and planes. */
+        static unsigned by_fields(const struct gridbeat_tensor *t, unsigned n, unsigned y, unsigned x, unsigned c) {
+            unsigned row = (t->top + y) / t->block_height, column = (t->left + x) / t->block_width;
+            unsigned slot = (n * t->height + row) * t->width + column;
+            return t->offset + c / t->slot_channels * t->plane_bytes + slot * t->slot_bytes + c % t->slot_channels;
+        }
         static void show(const struct gridbeat_tensor *t, unsigned count) {
             for (; count--; ++t, puts(""))
                 for (unsigned n = 0; n < t->batch; ++n) for (unsigned y = 0; y < t->height; ++y)
                 for (unsigned x = 0; x < t->width; ++x) for (unsigned c = 0; c < t->channels; ++c)
-                    printf("%u ", gridbeat_offset(t, n, y, x, c));
+                    if (gridbeat_offset(t, n, y, x, c) == by_fields(t, n, y, x, c))
+                        printf("%u ", gridbeat_offset(t, n, y, x, c));
         }
         int main(void) { printf("%s|", gridbeat_inputs_0[0].name);"""
         + "".join(calls)
@@ -125,11 +130,7 @@ def test_the_models_header_finds_every_value_of_the_inputs_and_outputs(verilator
     printed_name, _, offsets = toolchain.run_tool([tmp_path / "a.out"]).partition("|")
     assert printed_name == name
     for placed, line in zip(placements, offsets.splitlines(), strict=True):
-        layout = placed.layout
-        values = rng.integers(-128, 128, layout.shape, dtype=np.int8)
-        memory = layout.pack(values, np.zeros(layout.words * layout.geometry.word_bytes, np.int8))
-        found = memory[np.array(line.split(), int) - placed.address * layout.geometry.word_bytes]
-        np.testing.assert_equal(found, values.ravel())
+        assert list(map(int, line.split())) == list(range(placed.address, placed.address + np.prod(placed.shape)))
 
 
 def test_a_model_with_no_layer_on_the_chip_has_no_bench(tmp_path):

@@ -89,7 +89,7 @@ def test_bytes_that_nothing_uses_may_differ(case):
 def test_a_wrong_output_byte_names_its_save(case):
     binary, *_, recording = case
     dram = recording.dram.copy()
-    binary.window(dram, *binary.outputs.values())[0] ^= 1
+    dram[next(iter(binary.outputs.values())).address] ^= 1
     assert re.search(r"\(save.*\) of layer 'conv1' writes -?\d+ to DRAM byte", mismatch(case, dram=dram))
 
 
@@ -110,7 +110,7 @@ def test_a_burst_past_the_programs_memory_stops_the_run(case):
     binary, tensors, *_ = case
     placed = max([*binary.inputs.values(), *binary.outputs.values()], key=lambda each: each.address)
     assert placed in binary.outputs.values()
-    short = replace(binary, dram_bytes=placed.address * binary.geometry.word_bytes)
+    short = replace(binary, dram_bytes=placed.address)
     with pytest.raises(ToolError, match="outside the program's DRAM"):
         bench.Circuit(short).run(tensors)
 

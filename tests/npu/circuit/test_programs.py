@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+from gridbeat.npu.layout import Layout
 from support.assembly import DATA_BYTE, DRAM_BYTES, assemble, raw_binary, share
 from support.networks import AWKWARD_CHIPS
 from support.random_work import NOISE_WORDS, RandomWork
@@ -11,7 +12,6 @@ from support.transfers import random_shape, random_transfer, whole_words
 
 from gridbeat.npu import bench, machine
 from gridbeat.npu.binary import Placed, Region
-from gridbeat.npu.layout import Layout
 from gridbeat.npu.machine import Operand, Update, Waits
 from gridbeat.npu.machine.geometry import LOOP_DEPTH, geometry_of
 from gridbeat.npu.sim import Simulator

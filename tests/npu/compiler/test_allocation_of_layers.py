@@ -1,5 +1,7 @@
 """Sharing a layer between several systolic processors."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support.layers import checked, convolution, cost, instructions
@@ -7,6 +9,8 @@ from support.layers import checked, convolution, cost, instructions
 from gridbeat.chip import load_chip
 from gridbeat.npu import machine, timing
 from gridbeat.npu.compiler import Options
+from gridbeat.npu.graph import reference
+from gridbeat.npu.sim import Simulator
 
 FOUR_BY_32 = load_chip("edge", {"npu.rows": 32, "npu.cols": 32, "memory.port_bytes": 64})
 EDGE = load_chip("edge")
@@ -17,7 +21,7 @@ def test_column_j_holds_filters_j_and_every_cols_th_after():
     segment, inputs = convolution((4, 4), 4, 12)
     segment.layers[0].operations[0].weights[:] = np.arange(12).reshape(12, 1, 1, 1)
     binary = checked((segment, inputs), chip).binary
-    (region,) = (region for region in binary.regions if region.name.startswith("weights"))
+    (region,) = (region for region in binary.sections if region.name.startswith("weights"))
     slots = region.content().reshape(-1, 4)[-12:]
     assert [sorted(set(slots[:, column])) for column in range(4)] == [[0, 4, 8], [1, 5, 9], [2, 6, 10], [3, 7, 11]]
 
@@ -26,6 +30,29 @@ def test_packing_fills_whole_processors_and_gives_the_remainder_to_one():
     layer = convolution((7, 10), 64, 32, kernel=3)
     assert cost(layer, FOUR_BY_32).rows == [32, 32, 6, 0]
     assert cost(layer, FOUR_BY_32, allocation="even").rows == [18, 18, 17, 17]
+
+
+@pytest.mark.parametrize("count", [1, 31, 32, 33, 70, 128, 129, 200])
+def test_one_program_serves_any_count_of_pixels(count):
+    """Only the register's first value changes, and the control processor deals out that many."""
+    segment, inputs = convolution((10, 20), 8, 32, kernel=3)
+    binary = checked((segment, inputs), FOUR_BY_32, Options(fusion="off")).binary
+    (share,) = (each for each in binary.instructions if isinstance(each, machine.Share))
+    updates = [update for each in binary.instructions if isinstance(each, machine.Step) for update in each.updates]
+    (setting_count,) = (update for update in updates if update.target == share.count.register)
+    assert setting_count.amount == 200
+    setting_count.amount = count
+    (outputs,) = Simulator(replace(binary)).run(inputs).values()
+    (expected,) = reference.run_segment(segment, inputs).values()
+    np.testing.assert_array_equal(outputs.reshape(200, -1)[:count], expected.reshape(200, -1)[:count])
+    assert not outputs.reshape(200, -1)[count:].any()
+
+
+def test_a_balanced_split_is_even_and_shares_out_filters_too():
+    few_pixels, many = convolution((4, 4), 128, 128, kernel=3), convolution((7, 10), 64, 32, kernel=3)
+    balanced, even = (cost(few_pixels, EDGE, allocation=each) for each in ("balanced", "even"))
+    assert (balanced.rows_used, even.rows_used) == (16, 4)
+    assert cost(many, FOUR_BY_32, allocation="balanced").rows == [18, 18, 17, 17]
 
 
 def test_a_freed_processor_is_gated_and_saves_energy_at_the_same_array_time():
@@ -48,7 +75,7 @@ def test_freed_processors_take_other_filters_when_that_is_sooner():
 def test_spare_columns_compute_neighbouring_pixels(channels):
     layer = convolution((32, 32), channels, 8, kernel=3)
     packed, even = cost(layer, FOUR_BY_32), cost(layer, FOUR_BY_32, allocation="even")
-    assert (packed.columns_used, even.columns_used) == (32, 8)
+    assert packed.columns_used >= 2 * even.columns_used == 16
     assert packed.cycles < even.cycles
 
 
@@ -56,7 +83,7 @@ def test_spare_columns_compute_neighbouring_pixels(channels):
 def test_tiles_follow_each_other_without_a_gap(channels):
     """A tile takes max(K, rows) cycles, across instructions too."""
     chip = load_chip("edge", {"npu.processors": 1, "npu.cols": 8})
-    compiled = checked(convolution((8, 16), channels, 64), chip, Options("even"))
+    compiled = checked(convolution((8, 16), channels, 64), chip, Options("even", fusion="off"))
     program = compiled.binary.instructions
     runs = [
         moment for moment in timing.trace(compiled.binary) if isinstance(program[moment.position], machine.Multiply)

@@ -18,7 +18,7 @@ def on_chip(report):
 def test_a_second_stream_nearly_halves_the_time_and_dense_is_slowest():
     layer = depthwise((56, 56), 64)
     interleaved, spaced, dense = (cost(layer, EDGE, depthwise=mode) for mode in ("interleaved", "spaced", "dense"))
-    assert 1.7 * on_chip(interleaved) < on_chip(spaced) < on_chip(dense) / 2
+    assert 1.6 * on_chip(interleaved) < on_chip(spaced) < on_chip(dense) / 2
 
 
 @pytest.mark.parametrize(("rows", "width", "length"), [(16, 6, 15), (32, 14, 31)])

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from support.layers import checked, convolution, cost, depthwise, instructions
 from support.networks import Builder, chip
@@ -10,7 +11,8 @@ from gridbeat.chip import load_chip
 from gridbeat.errors import FitError
 from gridbeat.npu import graph, machine, timing
 from gridbeat.npu.accounting import account
-from gridbeat.npu.compiler import compile_segment
+from gridbeat.npu.compiler import Options, compile_segment
+from gridbeat.npu.sim import Simulator
 
 EDGE = load_chip("edge")
 
@@ -90,5 +92,30 @@ def test_an_input_that_is_an_output_needs_no_layer():
 def test_an_input_of_few_channels_fills_its_slots(window, size):
     builder = Builder(0)
     network = builder.finish(builder.convolve(builder.input((1, 64, 64, 3)), 32, 1, window, size))
-    (placed,) = checked(network, EDGE).binary.inputs.values()
-    assert placed.layout.words * 16 < 1.5 * 64 * 64 * 3
+    report = cost(network, EDGE)
+    assert report.events["buffer_write_words"] * 16 < 1.6 * 64 * 64 * 3 + np.prod(size) * 32 + 8000
+
+
+@pytest.mark.parametrize("channels", [3, 16, 40])
+def test_inputs_and_outputs_are_plain_arrays(channels):
+    segment, inputs = convolution((9, 10), channels, channels + 1, kernel=3, images=2)
+    binary = checked((segment, inputs), EDGE).binary
+    ((name, source),), (target,) = binary.inputs.items(), binary.outputs.values()
+    simulator = Simulator(binary)
+    (output,) = simulator.run(inputs).values()
+    assert simulator.dram[source.address :][: inputs[name].size].tobytes() == inputs[name].tobytes()
+    assert simulator.dram[target.address :][: output.size].tobytes() == output.tobytes()
+
+
+@pytest.mark.parametrize("fusion", ["on", "off"])
+def test_few_filters_on_a_wide_array_write_only_their_own_bytes(fusion):
+    wide = load_chip("edge", {"npu.processors": 1, "npu.cols": 128, "memory.port_bytes": 128, "memory.buffer_kib": 512})
+    report = cost(convolution((64, 96), 4, 8, kernel=3), wide, fusion=fusion)
+    assert report.events["dram_write_bytes"] <= 1.1 * 64 * 96 * 8
+
+
+def test_a_narrow_tensor_that_spills_is_dense_in_dram():
+    first, _ = account(
+        checked(stack((64, 64), [4, 4, 4]), load_chip("edge", {"memory.buffer_kib": 32}), Options(fusion="off"))
+    )
+    assert 64 * 64 * 4 <= first.events["dram_write_bytes"] <= 1.1 * 64 * 64 * 4

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from support.hazards import find_hazards
 from support.layers import checked
-from support.networks import AWKWARD_CHIPS, OPTIONS, Builder, random_chip, random_network
+from support.networks import AWKWARD_CHIPS, OPTIONS, Builder, random_chip, random_network, roomy_enough, stacked_network
+
+from gridbeat.npu.accounting import account
 
 
 @pytest.mark.parametrize("name", AWKWARD_CHIPS)
@@ -17,6 +19,22 @@ def test_networks_equal_the_reference_on_random_chips(first):
     for seed in range(first, first + 100):
         rng = np.random.default_rng(seed)
         checked(random_network(seed, size=rng.choice([6, 12, 30])), random_chip(rng), OPTIONS[seed % len(OPTIONS)])
+
+
+@pytest.mark.parametrize(
+    "first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in range(120, 1200, 120))]
+)
+def test_fused_networks_equal_the_reference_on_random_chips(first):
+    mappings = ""
+    for seed in range(first, first + 120):
+        compiled = checked(stacked_network(seed), roomy_enough(seed), OPTIONS[seed % len(OPTIONS)])
+        mappings += "".join(layer.mapping for layer in account(compiled))
+    assert all(words in mappings for words in ("with its neighbours", "in the stores of", "through DRAM"))
+
+
+@pytest.mark.parametrize("seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 120))])
+def test_the_waits_alone_order_fused_networks(seed):
+    assert not find_hazards(checked(stacked_network(seed), roomy_enough(seed), OPTIONS[seed % len(OPTIONS)]).binary)
 
 
 def test_the_waits_alone_order_every_access():

@@ -9,7 +9,6 @@ from support.transfers import whole_words
 
 from gridbeat.npu import machine
 from gridbeat.npu.binary import Placed
-from gridbeat.npu.layout import Layout
 from gridbeat.npu.machine import Operand, Waits
 
 G = geometry(processors=2)
@@ -34,7 +33,7 @@ def hasty(instruction, **fields):
 
 def hazards(*body, channels=16):
     binary = assemble(G, share(rows=1), *body)
-    found = find_hazards(replace(binary, outputs={"y": Placed(OUTPUT, Layout(G, (1, 1, 1, channels)))}))
+    found = find_hazards(replace(binary, outputs={"y": Placed(OUTPUT * G.word_bytes, (1, 1, 1, channels))}))
     return {finding.rpartition(": ")[0] for finding in found}
 
 

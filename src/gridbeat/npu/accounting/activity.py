@@ -1,58 +1,73 @@
 """How much of each instruction the processors really do, given their shares, without running the loops."""
 
-from collections.abc import Iterator
-from math import prod
-
-import numpy as np
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 
 from gridbeat.npu import machine
-from gridbeat.npu.compiler.emitter import Rounds
-from gridbeat.npu.compiler.expression import Expression
-from gridbeat.npu.compiler.job import Job
+from gridbeat.npu.compiler.nest import Expression, Job, Op
+from gridbeat.npu.compiler.survey import Frame, Survey
 from gridbeat.npu.machine import Activity
 
-
-class _Count:
-    """Rows or tiles: each processor's share against what the loops have done."""
-
-    def __init__(self, shares: list[int], done: Expression) -> None:
-        self._distinct = sorted(set(shares))
-        self._shares, self._factors = shares, done.factors
-        self._known: dict[tuple[tuple[Rounds, ...], int], tuple[int, list[tuple[int, int]]]] = {}
-
-    def over(self, scope: tuple[Rounds, ...], most: int) -> tuple[int, list[tuple[int, int]]]:
-        """The rounds of the loops that count, and for each processor those in which it has some left, and their sum."""
-        loops = tuple(rounds for rounds in scope if rounds.axis.variable in self._factors)
-        if (loops, most) not in self._known:
-            done = np.zeros(1, np.int64)
-            for axis, first, count in loops:
-                done = np.add.outer(done, np.arange(first, first + count) * self._factors[axis.variable]).ravel()
-            done.sort()
-            sums = np.concatenate([[0], done.cumsum()])
-            shares = np.array(self._distinct)
-            full, some = done.searchsorted(shares - most, "right"), done.searchsorted(shares)
-            taken = full * most + (some - full) * shares - (sums[some] - sums[full])
-            by_share = dict(zip(self._distinct, zip(some.tolist(), taken.tolist(), strict=True), strict=True))
-            self._known[loops, most] = len(done), [by_share[share] for share in self._shares]
-        return self._known[loops, most]
+Progression = tuple[int, int, int]
+"""The first value, how many there are, and their step."""
 
 
-def activities(job: Job) -> Iterator[tuple[machine.Instruction, Activity]]:
-    """Of the instructions that processors run."""
-    rows = _Count([share.rows for share in job.shares], job.code.rows_done)
-    tiles = _Count([share.tiles for share in job.shares], job.code.tiles_done)
-    for instruction, scope in job.code.scopes:
-        if instruction.engine is machine.Engine.DMA:
+def _done(count: Expression, frames: tuple[Frame, ...]) -> tuple[Progression, ...]:
+    """The values that a count of rows or tiles done takes in these loops, as few loops as can be, innermost first."""
+    loops: list[Progression] = []
+    for frame in reversed(frames):
+        if step := count.factors.get(frame.loop.axis.variable):
+            first, rounds = frame.loop.first * step, frame.loop.count
+            if loops and step == loops[-1][1] * loops[-1][2]:
+                loops[-1] = loops[-1][0] + first, loops[-1][1] * rounds, loops[-1][2]
+            else:
+                loops.append((first, rounds, step))
+    return tuple(loops)
+
+
+def _taken(share: int, most: int, loops: tuple[Progression, ...]) -> tuple[int, int]:
+    """The rounds in which a processor has some of its share left, and all that it takes, at most `most` a round."""
+    first, count, step = loops[-1] if loops else (0, 1, 1)
+    if len(loops) > 1:
+        parts = [_taken(share - first - index * step, most, loops[:-1]) for index in range(count)]
+        return sum(rounds for rounds, _ in parts), sum(taken for _, taken in parts)
+    share -= first
+    some, full = min(max(-(-share // step), 0), count), min(max((share - most) // step + 1, 0), count)
+    return some, full * most + (some - full) * share - step * (full + some - 1) * (some - full) // 2
+
+
+@lru_cache(maxsize=256)
+def _all_taken(
+    shares: tuple[tuple[int, int], ...], most: int, loops: tuple[Progression, ...]
+) -> tuple[int, list[int], list[int]]:
+    """The loops' rounds, and `_taken`'s two results for each (share, most of its own)."""
+    rounds = 1
+    for _, count, _ in loops:
+        rounds *= count
+    parts = [_taken(share, min(most, own), loops) for share, own in shares]
+    return rounds, [some for some, _ in parts], [taken for _, taken in parts]
+
+
+def activities(
+    job: Job, survey: Survey, encoded: Mapping[Op, machine.Instruction], runs: int
+) -> Iterator[tuple[Op, Activity]]:
+    """Of the instructions that processors run, in `runs` runs of the job."""
+    begin, share = encoded[job.begin], encoded[job.share]
+    assert isinstance(begin, machine.Begin) and isinstance(share, machine.Share)
+    members = tuple(
+        (job.rows - member * share.size - min(member, share.longer), share.size + (member < share.longer))
+        for member in range(share.processors)
+    )
+    groups = tuple((begin.tiles - group * begin.tile_step, begin.tiles) for group in range(begin.groups))
+    for visit in survey.visits:
+        if visit.engine == machine.Engine.DMA:
             continue
-        most_rows, most_tiles = instruction.limits()
-        (row_rounds, by_rows), (tile_rounds, by_tiles) = rows.over(scope, most_rows), tiles.over(scope, most_tiles)
-        runs = prod(rounds.rounds for rounds in scope)
-        others = runs // (row_rounds * tile_rounds)
-        powered = all_rows = 0
-        all_tiles, row_tiles = [], []
-        for (with_rows, row_sum), (with_tiles, tile_sum) in zip(by_rows, by_tiles, strict=True):
-            powered += others * with_rows * with_tiles
-            all_rows += others * row_sum * with_tiles
-            all_tiles.append(others * with_rows * tile_sum)
-            row_tiles.append(others * row_sum * tile_sum)
-        yield instruction, Activity(runs, powered, all_rows, all_tiles, row_tiles)
+        most_rows, most_tiles = encoded[visit.op].limits()
+        row_rounds, with_rows, rows = _all_taken(members, most_rows, _done(job.rows_done, visit.frames))
+        tile_rounds, with_tiles, tiles = _all_taken(groups, most_tiles, _done(job.tiles_done, visit.frames))
+        total = runs * visit.runs
+        others = total // (row_rounds * tile_rounds)
+        powered, tiles = others * sum(with_tiles), [others * count for count in tiles]
+        own_tiles = [count * rounds for count in tiles for rounds in with_rows]
+        row_tiles = [count * taken for count in tiles for taken in rows]
+        yield visit.op, Activity(total, powered * sum(with_rows), powered * sum(rows), own_tiles, row_tiles)

@@ -17,7 +17,6 @@ def timeline(compiled: Compiled, first_layer: int, first_cycle: int, most_spans:
     binary = compiled.binary
     counted = list(with_runs(binary.instructions))
     busy = [0 if i.engine is None else i.duration(binary.geometry).busy for i, _ in counted]
-    layer_of = [compiled.serves.get(position, layer) for position, layer in enumerate(binary.layer_of)]
     spans: list[Span] = []
     latest: dict[machine.Engine, Span] = {}
 
@@ -41,7 +40,7 @@ def timeline(compiled: Compiled, first_layer: int, first_cycle: int, most_spans:
         reach = crowded * sum(layer_cycles) * len(ENGINES) / most_spans
         for position, _, start, _ in timing.trace(binary):
             if busy[position]:
-                add(position, layer_of[position], start, start + busy[position], busy[position], reach)
+                add(position, binary.layer_of[position], start, start + busy[position], busy[position], reach)
         return spans
     for position, (_, runs) in enumerate(counted):
         if busy[position]:

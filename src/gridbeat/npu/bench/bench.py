@@ -54,8 +54,8 @@ def write_test_bench(out: Path, segments: Sequence[Segment]) -> list[Path]:
 def _expected(binary: Binary, outputs: dict[str, Array]) -> str:
     values, known = np.zeros((2, binary.dram_bytes), np.uint8)
     for name, placed in binary.outputs.items():
-        placed.layout.pack(outputs[name], binary.window(values, placed))
-        placed.layout.pack(np.ones_like(outputs[name]), binary.window(known, placed))
+        placed.values(values)[...] = outputs[name].reshape(placed.shape)
+        known[placed.address : placed.address + placed.size] = 1
     return _beats(values, known == 1, binary.geometry.beat_bytes)
 
 

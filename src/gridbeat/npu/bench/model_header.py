@@ -20,16 +20,13 @@ def model_header(binaries: Sequence[Binary]) -> str:
 
 
 def _tensor(name: str, placed: Placed) -> dict[str, Any]:
-    layout, g = placed.layout, placed.layout.geometry
-    size, before = (layout.fold.size, layout.fold.before) if layout.fold else ((1, 1), (0, 0))
+    _, _, _, channels = placed.shape
     return {
         "name": _c_string(name),
-        "offset": placed.address * g.word_bytes,
-        **dict(zip(("batch", "height", "width", "channels"), layout.shape, strict=True)),
-        **dict(zip(("block_height", "block_width", "top", "left"), (*size, *before), strict=True)),
-        "slot_channels": g.slot_channels,
-        "slot_bytes": g.slot_words * g.word_bytes,
-        "plane_bytes": layout.plane_stride * g.word_bytes,
+        "offset": placed.address,
+        **dict(zip(("batch", "height", "width", "channels"), placed.shape, strict=True)),
+        **{"block_height": 1, "block_width": 1, "top": 0, "left": 0},
+        **{"slot_channels": channels, "slot_bytes": channels, "plane_bytes": placed.size},
         "scale": f"{placed.scale:.9e}f",
         "zero_point": placed.zero_point,
     }

@@ -88,7 +88,7 @@ def _first_wrong_save(
 ) -> WrongWrite | None:
     wanted = recording.dram.copy()
     for name, placed in binary.outputs.items():
-        placed.layout.pack(expected[name], binary.window(wanted, placed))
+        placed.values(wanted)[...] = expected[name].reshape(placed.shape)
     differs = wanted != recording.dram
     if not differs.any():
         return None

@@ -52,7 +52,7 @@ class Shares(wiring.Component):
         tiles = register(m, share.tiles - self.dispatch.tiles_done, "tiles_left", signed(32))
         on = wire(m, (rows > 0) & (tiles > 0) & share.size.any() & ~is_kind(instruction.word, machine.Mark), "on")
         rows, tiles = Mux(rows < share.size, rows, share.size), clamped(tiles, 0, (1 << TILE_BITS) - 1)
-        x, y, sources = share.x, share.y, [share.source_0, share.source_1, share.source_2]
+        x, y, sources = share.x, share.y, [share.source_0, share.source_1, share.source_2, share.target, 0]
 
         fill, gather = view(machine.Fill, instruction), view(machine.Gather, instruction)
         gathering = is_kind(instruction.word, machine.Gather)

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from gridbeat.errors import InputError
+from gridbeat.options import CHOICES
 
-CHOICES = {"allocation": ("packed", "even"), "depthwise": ("interleaved", "spaced", "dense")}
+LAYER_OPTIONS = ("allocation", "depthwise", "fusion")
 
 
 def check_choice(option: str, value: object, choices: tuple[str, ...]) -> None:
@@ -20,27 +21,30 @@ class Options:
     depthwise: str | None = None
     """None lets the compiler choose for each layer."""
     layers: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """Those two for single layers, by name or glob pattern. Later entries win."""
+    """The other options for single layers, by name or glob pattern. Later entries win."""
+    fusion: str = "on"
+
+    @property
+    def fuses(self) -> bool:
+        """Whether layers may run band by band, and stores do the work of the layers after them."""
+        return self.fusion == "on"
 
     def __post_init__(self) -> None:
-        check_choice("allocation", self.allocation, CHOICES["allocation"])
-        if self.depthwise is not None:
-            check_choice("depthwise", self.depthwise, CHOICES["depthwise"])
+        for option in LAYER_OPTIONS:
+            if option != "depthwise" or self.depthwise is not None:
+                check_choice(option, getattr(self, option), CHOICES[option])
         for pattern, chosen in self.layers.items():
             if not isinstance(chosen, Mapping):
                 raise InputError(f'the options for layer {pattern!r} must be a dict such as {{"depthwise": "dense"}}')
             for option, value in chosen.items():
-                check_choice(f"the option for layer {pattern!r}", option, tuple(CHOICES))
+                check_choice(f"the option for layer {pattern!r}", option, LAYER_OPTIONS)
                 check_choice(f"{option} for layer {pattern!r}", value, CHOICES[option])
 
     def for_layer(self, name: str) -> "Options":
         options = self
         for pattern, chosen in self.layers.items():
             if matches(name, pattern):
-                allocation, depthwise = chosen.get("allocation"), chosen.get("depthwise")
-                options = replace(
-                    options, allocation=allocation or options.allocation, depthwise=depthwise or options.depthwise
-                )
+                options = replace(options, **chosen)  # type: ignore[arg-type]
         return options
 
 

@@ -25,6 +25,7 @@ from gridbeat.npu.machine.instructions.chain import Chain as Chain
 from gridbeat.npu.machine.instructions.fetch import Fetch as Fetch
 from gridbeat.npu.machine.instructions.fill import Fill as Fill
 from gridbeat.npu.machine.instructions.fill import Memory as Memory
+from gridbeat.npu.machine.instructions.fill import Offset as Offset
 from gridbeat.npu.machine.instructions.gather import Gather as Gather
 from gridbeat.npu.machine.instructions.load import Load as Load
 from gridbeat.npu.machine.instructions.mark import Mark as Mark

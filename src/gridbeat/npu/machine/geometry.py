@@ -62,6 +62,11 @@ class Geometry:
     program_entries: int
 
     @property
+    def dram_alignment(self) -> int:
+        """Bytes. What starts at a multiple of this starts both a beat and a word."""
+        return max(self.beat_bytes, self.word_bytes)
+
+    @property
     def column_bytes(self) -> int:
         return self.column_entries * self.tiles_per_slot
 

@@ -1,13 +1,14 @@
 """A processor's read port: fill and gather. A slot from outside the buffer comes from its end instead."""
 
 from gridbeat.npu.graph import Array
-from gridbeat.npu.machine import Memory
+from gridbeat.npu.machine import Memory, Offset
 from gridbeat.npu.machine.geometry import SETTING_ENTRIES, TABLE_ENTRIES
 from gridbeat.npu.sim.decoding import Fields
 from gridbeat.npu.sim.kernel import Fault, fits, inlined, kernel
 from gridbeat.npu.sim.lanes import LANES, copy_bytes, load, set_bytes, store
 from gridbeat.npu.sim.state import Share, Sizes, State
 
+NO_OFFSET = int(Offset.NONE)
 Pixel = tuple[int, int, int]
 """An address, x and y."""
 
@@ -82,9 +83,7 @@ def _fill_transposed(i: Fields, g: Sizes, source: int, buffer: Array, columns: A
 
 @inlined
 def fill(i: Fields, g: Sizes, share: Share, state: State, processor: int) -> None:
-    if i.share > 2:
-        raise Fault("names a source that shares do not have")
-    source = i.source + (share.source_0 if i.share == 0 else share.source_1 if i.share == 1 else share.source_2)
+    source = i.source + (share.source_0, share.source_1, share.source_2, share.target, 0)[min(i.share, NO_OFFSET)]
     if i.transpose:
         _fill_transposed(i, g, source, state.buffer, state.columns[processor])
     elif i.into == Memory.COLUMNS:

@@ -1,6 +1,6 @@
 """What the lowering of one action has to hand."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -62,9 +62,13 @@ class Scope:
         self, action: Arithmetic, unit: Array | float, bias: Array | float = 0.0, rounding: Rounding | None = None
     ) -> Requantise:
         rounding = self.rounding if rounding is None else rounding
-        return requantiser(
+        found = requantiser(
             unit, self.quantisation(action), bias=bias, clamp=(action.low, action.high), rounding=rounding
         )
+        # One factor for all channels makes a smaller program, so it must not depend on calibration.
+        if self.with_weights and self.ranges is None and np.ptp(found.multiplier) == np.ptp(found.shift) == 0:
+            return replace(found, multiplier=int(np.max(found.multiplier)), shift=int(np.max(found.shift)))
+        return found
 
     def emit(self, action: Action, kind: LayerKind, operations: list[Operation], macs: int = 0) -> Tensor:
         self.layer_values[self.assembler.layer(action.node.name, kind, operations, macs)] = action.output

@@ -21,6 +21,16 @@ FILL = BUFFER_READ
 """From the last step to the last write."""
 
 
+class Offset(enum.IntEnum):
+    """Which of its share's offsets a processor adds to a fill's source."""
+
+    SOURCE_0 = 0
+    SOURCE_1 = 1
+    SOURCE_2 = 2
+    TARGET = 3
+    NONE = 4
+
+
 class Memory(enum.IntEnum):
     """What a fill writes."""
 
@@ -48,7 +58,7 @@ _WRITES: dict[int, str] = {
 class Fill(PortInstruction):
     """Copies `runs` of `length` slots `into` a memory of the columns, from entry `target` on.
 
-    Slot i of run r is at `source` + the share's source number `share` + r * `run_stride` + i * `step`.
+    Slot i of run r is at `source` + the share's offset that `share` names + r * `run_stride` + i * `step`.
     Column j takes byte t * cols + j of a slot as byte t of its entry.
 
     With `transpose`, which is for `Memory.COLUMNS` and at most `cols` slots, column n takes all of the nth slot, as
@@ -57,7 +67,7 @@ class Fill(PortInstruction):
 
     engine = Engine.FILL
     source: Operand = operand(32)
-    share: int = unsigned(2)
+    share: int = unsigned(3)
     runs: int = positive(17)
     run_stride: int = signed(32)
     length: int = positive(17)

@@ -1,0 +1,187 @@
+"""The pass that turns nests into instructions: registers for expressions, and repeats for loops."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+
+from gridbeat.errors import FitError
+from gridbeat.npu import machine
+from gridbeat.npu.compiler.nest import Advance, Expression, Job, Latch, Loop, Node, Op, Stage, Unit, Variable
+from gridbeat.npu.compiler.place import Placement
+from gridbeat.npu.compiler.registers import Factors, Registers, steps
+from gridbeat.npu.machine.geometry import LOOP_DEPTH, REGISTERS, Geometry, round_up
+
+Line = tuple[machine.Instruction, int]
+"""An instruction, and the layer that it works for."""
+
+
+@dataclass
+class Code:
+    lines: list[Line] = field(default_factory=list)
+    encoded: dict[Op, machine.Instruction] = field(default_factory=dict)
+    size: int = 0
+    """Bytes of DRAM, before everything else there."""
+
+
+_OPERANDS = {
+    kind: {field.name for field in fields(kind) if isinstance(field.default, machine.Operand)} for kind in machine.KINDS
+}
+
+
+class _Close:
+    """The end of a repeat."""
+
+
+Item = machine.Instruction | machine.Update | Advance | _Close
+
+
+class _Encoder:
+    def __init__(self, placement: Placement, waits: dict[Op, machine.Waits]) -> None:
+        self._placement, self._waits = placement, waits
+        self.code = Code()
+        self._wraps: dict[Variable, tuple[int, int]] = {}
+        for ring, (stages, stride, first, _) in placement.stagings.items():
+            self._wraps[ring.current] = stages * stride, first * stride
+            self._wraps[ring.following] = stages * stride, (first + 1) % stages * stride
+
+    def unit(self, unit: Unit) -> list[Line]:
+        """A unit's registers count down from the last, and each job's up from the first."""
+        self._lowest, self._highest = REGISTERS, 0
+        self._jobs: dict[Job, list[Line]] = {}
+        moving: dict[Variable, None] = {}
+        _find_moving(unit.body, moving)
+        registers = Registers(self._downwards(), moving, self._placement.addresses, self._wraps)
+        lines = self._lines(unit.body, registers, unit.layer)
+        if self._lowest <= self._highest:
+            raise FitError("its loops need more registers than the control processor has")
+        return lines
+
+    def _downwards(self) -> Iterator[int]:
+        while True:
+            self._lowest -= 1
+            yield self._lowest
+
+    def _upwards(self) -> Iterator[int]:
+        number = max(machine.ROWS_DONE, machine.TILES_DONE)
+        while True:
+            number += 1
+            self._highest = max(self._highest, number)
+            yield number
+
+    def _job(self, job: Job, outer: Registers) -> list[Line]:
+        if job.repeats:
+            first, begin = self.code.encoded[job.repeats.begin], self._instruction(job.begin, outer)
+            return [(begin if each is first else each, layer) for each, layer in self._jobs[job.repeats]]
+        if job not in self._jobs:
+            moving: dict[Variable, None] = {}
+            _find_moving(job.body, moving)
+            registers = Registers(self._upwards(), moving, self._placement.addresses, self._wraps, outer)
+            registers.contents[machine.ROWS_DONE] = job.rows_done.factors
+            registers.contents[machine.TILES_DONE] = job.tiles_done.factors
+            self._jobs[job] = self._lines([job.begin, job.share, *job.body], registers, job.layer)
+        return self._jobs[job]
+
+    def _lines(self, nodes: list[Node], registers: Registers, layer: int) -> list[Line]:
+        """The instructions, with a step wherever variables have moved."""
+        items: list[tuple[Item, int]] = []
+        self._flatten(nodes, registers, layer, items, 0)
+        registers.find_masters()
+        lines: list[Line] = []
+        updates: list[machine.Update] = registers.first_values()
+        moved: Factors = {}
+        for item, own_layer in items:
+            if isinstance(item, Advance):
+                moved[item.variable] = moved.get(item.variable, 0) + item.amount
+                continue
+            if moved:
+                updates += registers.updates(moved)
+                moved = {}
+            if isinstance(item, machine.Update):
+                updates.append(item)
+                continue
+            if updates or isinstance(item, _Close):
+                lines += [(step, layer) for step in steps(updates, closes=isinstance(item, _Close))]
+                updates = []
+            if isinstance(item, machine.Instruction):
+                lines.append((item, own_layer))
+        return lines
+
+    def _flatten(
+        self, nodes: list[Node], registers: Registers, layer: int, items: list[tuple[Item, int]], depth: int
+    ) -> None:
+        assert depth <= LOOP_DEPTH
+        for node in nodes:
+            if isinstance(node, Op):
+                items.append((self._instruction(node, registers), layer if node.layer is None else node.layer))
+            elif isinstance(node, Stage):
+                self._flatten(node.body, registers, layer, items, depth)
+                stride = self._placement.stagings[node.ring].stride
+                items += [(Advance(node.ring.current, stride), layer), (Advance(node.ring.following, stride), layer)]
+            elif isinstance(node, Loop):
+                repeats = node.count > 1
+                if repeats:
+                    items.append((machine.Repeat(count=node.count), layer))
+                self._flatten(node.body, registers, layer, items, depth + repeats)
+                items.append((Advance(node.axis.variable, 1), layer))
+                if node.axis.cursor:
+                    items.append((Advance(node.axis.cursor, node.axis.pace), layer))
+                if repeats:
+                    items.append((_Close(), layer))
+            elif isinstance(node, Latch):
+                offset, source = registers.operand(node.value)
+                items.append((machine.Update(registers.holding({node.variable: 1}), source, offset), layer))
+            elif isinstance(node, Job):
+                items += self._job(node, registers)
+            else:
+                items.append((node, layer))
+
+    def _instruction(self, op: Op, registers: Registers) -> machine.Instruction:
+        if op not in self.code.encoded:
+            values, operands = op.fields.copy(), _OPERANDS[op.kind]
+            for name, value in op.fields.items():
+                if name in operands:
+                    values[name] = registers.operand(value)
+                elif isinstance(value, Expression):
+                    values[name], rest = registers.split(value)
+                    assert not rest, f"{name} takes no register"
+            self.code.encoded[op] = op.kind(waits=self._waits.get(op) or machine.Waits(), **values)
+        return self.code.encoded[op]
+
+
+def _find_moving(nodes: list[Node], moving: dict[Variable, None]) -> None:
+    """The variables that these nodes move themselves, not those of jobs among them."""
+    for node in nodes:
+        if isinstance(node, Stage):
+            moving[node.ring.current] = moving[node.ring.following] = None
+            _find_moving(node.body, moving)
+        elif isinstance(node, Loop):
+            moving[node.axis.variable] = None
+            if node.axis.cursor:
+                moving[node.axis.cursor] = None
+            _find_moving(node.body, moving)
+
+
+def encode(placement: Placement, waits: dict[Op, machine.Waits], geometry: Geometry) -> Code:
+    encoder = _Encoder(placement, waits)
+    code = encoder.code
+    ends: list[int] = []
+    issued_in: dict[Op, int] = {}
+    for index, chunk in enumerate(placement.chunks):
+        for unit in chunk.units:
+            code.lines += encoder.unit(unit)
+            issued_in |= {node: index for node in unit.body if isinstance(node, Op) and node.kind is machine.Fetch}
+        ends.append(len(code.lines))
+    # Fetches move pairs, so each takes the pairs that the one before left.
+    fetched = machine.BOOT_INSTRUCTIONS
+    for chunk, end in zip(placement.chunks[1:], ends[1:], strict=True):
+        assert chunk.fetch is not None
+        fetch = code.encoded[chunk.fetch]
+        assert isinstance(fetch, machine.Fetch)
+        fetch.first, fetch.count = fetched, max(round_up(end, 2) - fetched, 2)
+        fetched += fetch.count
+        if fetched - ([0, *ends][issued_in[chunk.fetch]]) > geometry.program_entries:
+            raise FitError("neighbouring layers' instructions do not fit the program memory; raise memory.program_kib")
+    code.size = round_up(fetched * machine.INSTRUCTION_BYTES, geometry.dram_alignment)
+    for instruction in code.encoded.values():
+        if isinstance(instruction, machine.Transfer):
+            instruction.dram = instruction.dram._replace(offset=instruction.dram.offset + code.size)
+    return code

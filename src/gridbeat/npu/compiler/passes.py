@@ -1,0 +1,86 @@
+"""The compiler's passes, from a chip segment of the graph to its binary."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from gridbeat.chip import Chip
+from gridbeat.errors import FitError
+from gridbeat.npu import machine
+from gridbeat.npu.binary import Binary, Placed, Section
+from gridbeat.npu.compiler.encode import Code, encode
+from gridbeat.npu.compiler.nest import Area, Job, Op
+from gridbeat.npu.compiler.options import Options
+from gridbeat.npu.compiler.place import Placement, place
+from gridbeat.npu.compiler.plan import Planned, plan
+from gridbeat.npu.compiler.plan.views import View
+from gridbeat.npu.compiler.survey import Survey
+from gridbeat.npu.compiler.synchronise import synchronise
+from gridbeat.npu.compiler.verifier import check_nests, check_placement
+from gridbeat.npu.graph import Array, ChipSegment, Tensor
+from gridbeat.npu.machine.geometry import Geometry, geometry_of
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    segment: ChipSegment
+    binary: Binary
+    planned: Planned
+    surveys: dict[Job, Survey]
+    encoded: dict[Op, machine.Instruction]
+
+
+def compile_segment(segment: ChipSegment, chip: Chip, options: Options | None = None) -> Compiled:
+    try:
+        return _compile(segment, geometry_of(chip), options or Options(), cautious=False)
+    except FitError:
+        # Groups and early fetches are chosen from rough sizes, and may not fit after all.
+        return _compile(segment, geometry_of(chip), options or Options(), cautious=True)
+
+
+def _compile(segment: ChipSegment, geometry: Geometry, options: Options, cautious: bool) -> Compiled:
+    planned = plan(segment, geometry, options, bands=not cautious)
+    check_nests(planned.program)
+    placement = place(planned.program, geometry, cautious)
+    check_placement(planned.program, placement, geometry)
+    waits, surveys = synchronise(placement)
+    code = encode(placement, waits, geometry)
+    return Compiled(segment, _assemble(segment, planned, placement, code, geometry), planned, surveys, code.encoded)
+
+
+def _assemble(segment: ChipSegment, planned: Planned, placement: Placement, code: Code, geometry: Geometry) -> Binary:
+    def address(area: Area) -> int:
+        return code.size + placement.addresses[area.base]
+
+    def placed(tensor: Tensor) -> Placed:
+        return Placed(address(planned.in_dram[tensor.name].area), tensor.shape, tensor.scale, tensor.zero_point)
+
+    instructions, layer_of = zip(*code.lines, strict=True)
+    names = tuple(layer.name for layer in segment.layers) or ("",)
+    sections = [Section("instructions", 0, code.size, lambda: np.frombuffer(machine.encode(instructions), np.uint8))]
+    sections += [
+        Section(f"weights of {names[job.layer]}", address(each.dram), each.dram.size, each.content)
+        for unit in planned.program.units
+        for job in unit.jobs
+        for each in job.constants
+    ]
+    for name, view in planned.in_dram.items():
+        content = partial(_planes, segment, name, view) if name in segment.constants else None
+        sections.append(Section(name, address(view.area), view.area.size, content))
+    inputs, outputs = ({p.tensor.name: placed(p.tensor) for p in ports} for ports in (segment.inputs, segment.outputs))
+    size = code.size + placement.dram_bytes
+    return Binary(geometry, instructions, layer_of, names, tuple(sections), inputs, outputs, size)
+
+
+def _planes(segment: ChipSegment, name: str, view: View) -> Array:
+    """A constant tensor as it lies in DRAM."""
+    values = segment.constants[name]
+    assert values is not None
+    pixels = values.reshape(-1, values.shape[-1])
+    memory = np.zeros(view.area.size, values.dtype)
+    for plane, first in enumerate(range(0, pixels.shape[1], view.width)):
+        part = pixels[:, first : first + view.width]
+        slots = np.lib.stride_tricks.as_strided(memory[plane * view.plane_stride :], part.shape, (view.pixel_stride, 1))
+        slots[...] = part
+    return memory

@@ -1,0 +1,66 @@
+"""What a kernel writes one tile of a column layer with."""
+
+from typing import Any
+
+from gridbeat.npu import machine
+from gridbeat.npu.compiler.nest import Axis, Expression, Region, Space, Value
+from gridbeat.npu.compiler.plan.columns.work import Tile, Walk, Work
+from gridbeat.npu.compiler.plan.context import Context
+from gridbeat.npu.compiler.plan.job import JobBuilder
+from gridbeat.npu.machine.geometry import ceil_div
+
+SOURCES = 3
+"""Offsets in a processor's share."""
+
+
+class ColumnBuilder(JobBuilder):
+    """The loops are planes, outer axes, bands of rows, and strips of columns."""
+
+    def __init__(self, context: Context, work: Work, tile: Tile, entries: int, constants_streamed: bool) -> None:
+        super().__init__(context, tile.processors, constants_streamed)
+        self.work, self.tile = work, tile
+        *outer, rows, columns = work.counts
+        self.outer = [Axis(count) for count in (1, 1, *outer)[-2:]]
+        self.plane = Axis(ceil_div(work.planes, tile.planes))
+        self.band, self.strip = Axis(ceil_div(rows, tile.bands * tile.rows)), Axis(columns // tile.columns)
+        self.first_plane = self.plane * tile.planes
+        self.first_row, self.first_column = self.band * (tile.bands * tile.rows), self.strip * tile.columns
+        self.job.rows_done, self.job.tiles_done = self.first_row, self.first_plane * work.geometry.tiles_per_slot
+        self.columns = self.ring(Space.COLUMNS, entries)
+        self.sums = self.ring(Space.SUMS, work.groups * tile.rows * tile.columns)
+        self.row_pace = 0
+        """Input rows for each output row, for a kernel that checks bounds."""
+        self.offsets: list[tuple[int, int]] = []
+        """For each source in a share, its step from plane to plane and from band to band."""
+
+    def share(self, plane_stride: int, band_stride: int) -> int:
+        """The number of the offset that is these strides times a processor's place in the grid."""
+        strides = plane_stride * (self.tile.planes > 1), band_stride * (self.tile.bands > 1)
+        if strides not in self.offsets:
+            self.offsets.append(strides)
+        assert len(self.offsets) <= SOURCES
+        return self.offsets.index(strides)
+
+    def locate(self, walk: Walk, rows: int, columns: int, moved: Value = 0) -> tuple[Expression, Region]:
+        """The address and region of a round, whose last pixel is `rows` and `columns` pixels from its first."""
+        *outer, row_stride, column_stride = (0, 0, *walk.strides)[-4:]
+        pixel = self.first_row * row_stride + self.first_column * column_stride + walk.first_pixel + moved
+        for axis, stride in zip(self.outer, outer, strict=True):
+            pixel += axis * stride
+        least, span = min(rows, 0) + min(columns, 0), abs(rows) + abs(columns) + 1
+        region = walk.view.region(self.first_plane, self.tile.planes, pixel + least, span)
+        return walk.view.address(self.first_plane, pixel), region
+
+    def locate_outputs(self, walk: Walk) -> tuple[Expression, Region]:
+        """Of a tensor that has one pixel for each output."""
+        tile = self.tile
+        return self.locate(walk, (tile.bands * tile.rows - 1) * walk.strides[-2], (tile.columns - 1) * walk.strides[-1])
+
+    def column_address(self, entry: int = 0) -> Expression:
+        return (self.columns.start + entry) * self.geometry.tiles_per_slot
+
+    def compute(self, kind: type[machine.Instruction], entry: int = 0, **fields: Any) -> None:
+        """Emits the one instruction that reads a stage of the column memories."""
+        fields.update(groups=self.work.groups, rows=self.tile.rows, columns=self.tile.columns)
+        source, sums = self.column_address(entry), self.sums
+        self.emit(kind, (Region(self.columns),), (Region(sums),), source=source, accumulator=sums.start, **fields)

@@ -1,0 +1,79 @@
+"""The loop nest of a column layer."""
+
+import numpy as np
+
+from gridbeat.npu.compiler.nest import Job, Ring, Space, Value
+from gridbeat.npu.compiler.plan.columns.builder import ColumnBuilder
+from gridbeat.npu.compiler.plan.columns.tiling import Tiled
+from gridbeat.npu.compiler.plan.constants import as_slots, setting_bytes, setting_slots
+from gridbeat.npu.compiler.plan.context import Context
+from gridbeat.npu.compiler.plan.streams import Target
+from gridbeat.npu.compiler.plan.views import Extent
+from gridbeat.npu.graph import Array
+from gridbeat.npu.machine.geometry import ceil_div
+
+
+def column_job(tiled: Tiled, context: Context) -> Job:
+    work, kernel, (_, _, tile, entries, constants_streamed, _) = tiled
+    g, view = work.geometry, work.target.view
+    code = ColumnBuilder(context, work, tile, entries, constants_streamed)
+    if work.mask and view.streamed:
+        view = view.narrowed(work.mask.low, work.mask.high)
+    target = code.target(view, *work.extents(work.target, tile))
+    settings = code.ring(Space.SETTINGS, work.groups) if setting_slots(work.requantise, g) else None
+    with code.nest(), code.loop(code.plane), code.stage(settings):
+        if settings:
+            _fill_settings(code, settings)
+        with code.loop(code.outer[0]), code.loop(code.outer[1]), code.loop(code.band), code.loop(code.strip):
+            with code.stage(code.sums):
+                kernel.write(code)
+                _store(code, target, settings)
+    job = code.job
+    job.columns_used = min(work.channels, g.cols)
+    job.column_share = work.channels / (ceil_div(work.channels, g.cols) * g.cols)
+    job.mapping = f"{job.mapping or 'vector unit'}, {tile.planes} channel x {tile.bands} row groups"
+    return _share_out(code, target)
+
+
+def _fill_settings(code: ColumnBuilder, ring: Ring) -> None:
+    work, g = code.work, code.geometry
+    slots = work.groups * setting_slots(work.requantise, g)
+
+    def content() -> Array:
+        settings = setting_bytes(work.requantise, work.channels, g)
+        return as_slots(np.pad(settings, [(0, work.planes * work.groups * g.cols - work.channels), (0, 0)]), g)
+
+    view = code.constants(work.planes, slots, content)
+    source = code.source(view, Extent(code.tile.planes, view.plane_stride), Extent(slots, view.pixel_stride))
+    share = code.share(source.strides[0], 0)
+    code.fill_settings(source, view.address(code.first_plane, 0), ring, work.requantise, share=share, length=slots)
+
+
+def _store(code: ColumnBuilder, target: Target, settings: Ring | None) -> None:
+    work, tile = code.work, code.tile
+    address, region = code.locate_outputs(work.target)
+    channels_left: Value = work.channels - code.first_plane * code.geometry.slot_channels
+    fields = {}
+    if work.mask:
+        shift, low, high = work.mask
+        if target.view.streamed:
+            # A save takes the first bytes of a slot.
+            address += target.view.start.constant - work.target.view.start.constant
+            shift, low, high = shift - low, 0, high - low
+            channels_left = (work.planes - code.first_plane) * high
+        fields = {"channel_shift": shift, "channel_low": low, "channel_high": high}
+    fields |= {"groups": work.groups, "rows": tile.rows, "row_stride": target.strides[1]}
+    fields |= {"inner": tile.columns, "inner_stride": target.strides[2]}
+    with target.round(address, region, channels_left, work.counts[-2] - code.first_row) as (address, region):
+        code.store(work.requantise, settings, code.sums, region, target=address, **fields)
+
+
+def _share_out(code: ColumnBuilder, target: Target) -> Job:
+    work, tile, g = code.work, code.tile, code.geometry
+    tiles = {"groups": tile.planes, "every": tile.bands, "tiles": ceil_div(work.channels, g.cols)}
+    tiles |= {"tile_step": g.tiles_per_slot, "target": target.strides[0]}
+    rows = {"count": work.counts[-2], "size": tile.rows, "y": tile.rows * code.row_pace}
+    rows["target"] = tile.rows * target.strides[1]
+    for index, (across, down) in enumerate(code.offsets):
+        tiles[f"source_{index}"], rows[f"source_{index}"] = across, down
+    return code.finish(tiles, rows)

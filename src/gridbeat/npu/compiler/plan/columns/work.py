@@ -1,0 +1,99 @@
+"""What a column layer is to the tiler: a grid of outputs, and how each tensor follows it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from gridbeat.npu.compiler.plan.views import Extent, View, planes_of
+from gridbeat.npu.graph import Requantise
+from gridbeat.npu.machine.geometry import Geometry, ceil_div
+
+
+@dataclass(frozen=True)
+class Walk:
+    """Where a tensor's pixel is for each output. Strides count pixels: outer axes first, then rows and columns."""
+
+    view: View
+    strides: tuple[int, ...]
+    first_pixel: int = 0
+
+
+class Tile(NamedTuple):
+    """Each processor takes `rows` x `columns` outputs of one plane at a time. They form a grid of planes and bands."""
+
+    planes: int
+    bands: int
+    rows: int
+    columns: int
+
+    @property
+    def processors(self) -> int:
+        return self.planes * self.bands
+
+
+class Mask(NamedTuple):
+    """Channels move by `shift` within their slot, and only those that then lie from `low` up to `high` are written."""
+
+    shift: int
+    low: int
+    high: int
+
+
+@dataclass(frozen=True)
+class Work:
+    geometry: Geometry
+    counts: tuple[int, ...]
+    """Up to two outer axes, then rows and columns."""
+    channels: int
+    sources: tuple[Walk, ...]
+    target: Walk
+    requantise: Requantise
+    mask: Mask | None = None
+
+    @cached_property
+    def planes(self) -> int:
+        return planes_of(self.channels, self.geometry)
+
+    @cached_property
+    def groups(self) -> int:
+        return min(ceil_div(self.channels, self.geometry.cols), self.geometry.tiles_per_slot)
+
+    def extents(self, walk: Walk, tile: Tile) -> tuple[Extent, Extent, Extent]:
+        """Of a tensor that has one pixel for each output."""
+        step = walk.view.pixel_stride
+        return (
+            Extent(tile.planes, walk.view.plane_stride),
+            Extent(min(tile.bands * tile.rows, self.counts[-2]), walk.strides[-2] * step),
+            Extent(tile.columns, walk.strides[-1] * step),
+        )
+
+    def port_strides(self, walk: Walk, tile: Tile) -> tuple[int, int]:
+        """Words between its rows and between its columns, as a port finds them."""
+        (down, across), words = walk.strides[-2:], self.geometry.slot_words
+        if walk.view.streamed:
+            down, across = bool(down) * (tile.columns if across else 1), int(bool(across))
+        return down * words, across * words
+
+    def cropped(self, first: int, columns: int) -> "Work":
+        def moved(walk: Walk) -> Walk:
+            return replace(walk, first_pixel=walk.first_pixel + first * walk.strides[-1])
+
+        counts = (*self.counts[:-1], columns)
+        return replace(self, counts=counts, sources=tuple(map(moved, self.sources)), target=moved(self.target))
+
+
+def simplify(counts: Sequence[int], walks: Sequence[Walk]) -> tuple[tuple[int, ...], list[Walk]]:
+    """The same pixels with as few axes as can be, and the two longest as rows and columns."""
+    axes: list[tuple[int, tuple[int, ...]]] = []
+    for count, strides in zip(counts, zip(*(walk.strides for walk in walks), strict=True), strict=True):
+        if count > 1:
+            if axes and axes[-1][1] == tuple(stride * count for stride in strides):
+                count *= axes.pop()[0]
+            axes.append((count, strides))
+    longest = sorted(range(len(axes)), key=lambda index: axes[index][0])[-2:]
+    axes = [axes[index] for index in sorted(range(len(axes)), key=lambda index: index in longest)]
+    while len(axes) < 2:
+        axes.append((1, (1,) * len(walks)))
+    simple = [replace(walk, strides=tuple(own[index] for _, own in axes)) for index, walk in enumerate(walks)]
+    return tuple(count for count, _ in axes), simple

@@ -1,0 +1,86 @@
+"""Where every tensor is while the program runs: whole in the buffer, a band at a time, or in DRAM."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gridbeat.npu.compiler.claims import Claim, gaps
+from gridbeat.npu.compiler.nest import Area, Ring, Space
+from gridbeat.npu.compiler.plan.context import no_room
+from gridbeat.npu.compiler.plan.grouping import Group
+from gridbeat.npu.compiler.plan.residency import Wish, allocate, band_room, tensor_room
+from gridbeat.npu.compiler.plan.streams import STAGES
+from gridbeat.npu.compiler.plan.tasks import Task
+from gridbeat.npu.compiler.plan.tensors import Stored
+from gridbeat.npu.compiler.plan.views import View, buffer_words, in_buffer
+from gridbeat.npu.machine.geometry import Geometry
+
+
+@dataclass(frozen=True)
+class Homes:
+    in_dram: dict[str, View]
+    in_buffer: dict[str, View]
+    bands: list[dict[str, View]]
+    """For each group."""
+    claims: dict[Area, Claim]
+    """Their times count groups."""
+
+    def whole(self, name: str) -> View:
+        return self.in_buffer.get(name) or self.in_dram[name]
+
+    def room(self, group: int, geometry: Geometry) -> int:
+        """The longest stretch of the buffer that no tensor takes during a group."""
+        return max(
+            (end - start for start, end in gaps(self.claims.values(), group, group, geometry.buffer_words)), default=0
+        )
+
+
+def find_homes(groups: Sequence[Group], tasks: Sequence[Task], tensors: Mapping[str, Stored], g: Geometry) -> Homes:
+    """Whole tensors get their places first, the largest first, unless that leaves some band none."""
+    group_of = [index for index, group in enumerate(groups) for _ in range(group.first, group.last + 1)]
+    bands = [_band_views(group, tasks, tensors, g) for group in groups]
+    band_wishes = [
+        Wish(view.area, view.area.extent, (number, number), band_room(groups[number].constant_words, g))
+        for number, views in enumerate(bands)
+        for view in sorted(views.values(), key=lambda view: -view.area.extent)
+    ]
+    inside = {name for group in groups for name in group.inside}
+    staged = {name for group in groups for name in group.staged}
+    whole, wishes = {}, []
+    for name, stored in tensors.items():
+        if name not in inside and name not in staged and (stored.readers or stored.writers):
+            whole[name] = in_buffer(Area(Space.BUFFER, stored.words(g), name), stored.pixels + stored.spare, g)
+            first, last = stored.life
+            wishes.append(
+                Wish(whole[name].area, whole[name].area.size, (group_of[first], group_of[last]), tensor_room(g))
+            )
+    wishes.sort(key=lambda wish: -wish.words)
+    for ordered in [*wishes, *band_wishes], [*band_wishes, *wishes]:
+        claims = allocate(ordered)
+        if all(wish.key in claims for wish in band_wishes):
+            break
+    else:
+        raise no_room()
+    resident = {name: view for name, view in whole.items() if view.area in claims}
+    in_dram = {
+        name: stored.dram_view(g)
+        for name, stored in tensors.items()
+        if stored.in_dram or not (name in resident or name in inside)
+    }
+    return Homes(in_dram, resident, bands, claims)
+
+
+def _band_views(group: Group, tasks: Sequence[Task], tensors: Mapping[str, Stored], g: Geometry) -> dict[str, View]:
+    if group.banding is None:
+        return {}
+    last, views = tasks[group.last], {}
+    output = tensors[last.output.name]
+    written = group.bands * group.banding.needs[output.name].count(group.height)
+    output.spare = max(output.spare, written - output.pixels // group.banding.images)
+    for name in (*group.inside, *group.staged):
+        pixels = group.banding.needs[name].count(group.height)
+        words = buffer_words(
+            pixels, last.operation.output.channels if name == output.name else tensors[name].channels, g
+        )
+        area = Ring(Space.BUFFER, words, STAGES) if name in group.staged else Area(Space.BUFFER, words, name)
+        views[name] = in_buffer(area, pixels, g)
+    return views
