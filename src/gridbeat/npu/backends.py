@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gridbeat.chip import Chip
-from gridbeat.errors import InputError
+from gridbeat.errors import InputError, InternalError
 from gridbeat.npu.accounting import account
 from gridbeat.npu.batches import Values
+from gridbeat.npu.binary import Binary
 from gridbeat.npu.compiler import Compiled, Options, compile_segment
+from gridbeat.npu.compiler.verifier import find_hazards, is_quick_to_check
 from gridbeat.npu.graph import ChipSegment, Graph
 
 if TYPE_CHECKING:
@@ -39,6 +41,12 @@ class Build:
 def reported_events(compiled: Compiled) -> Counter[str]:
     """Of one run of a segment."""
     return sum((Counter(layer.events) for layer in account(compiled)), Counter())
+
+
+def _require_no_hazards(binary: Binary) -> None:
+    """A missing wait may not show at the chip file's timing, and still give wrong outputs with another DRAM."""
+    if is_quick_to_check(binary) and (hazards := find_hazards(binary)):
+        raise InternalError(f"this is a fault in gridbeat, not in your files; its program has a hazard ({hazards[0]})")
 
 
 class Verilog:
@@ -74,5 +82,7 @@ class Verilog:
         circuit, events = self._circuits[segment], self._events[segment]
         if self.mismatch is None and (difference := circuit.compare(tensors, expected, events)):
             self.mismatch = f"sample {self._batches[segment] * self._build.graph.batch}: {difference}"
+        if self.mismatch is None and not self._batches[segment]:
+            _require_no_hazards(circuit.binary)
         self._batches[segment] += 1
         return expected

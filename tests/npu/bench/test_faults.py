@@ -11,9 +11,10 @@ from support.networks import AWKWARD_CHIPS, Builder
 
 from gridbeat.demo import SHAPES_MODEL, SHAPES_SAMPLES
 from gridbeat.errors import ToolError
-from gridbeat.npu import bench, machine
+from gridbeat.npu import backends, bench, machine
 from gridbeat.npu.bench import circuit, export
 from gridbeat.npu.bench.mismatch import first_mismatch
+from gridbeat.npu.binary import Section
 from gridbeat.npu.circuit import compute, rescaling
 from gridbeat.npu.compiler import compile_segment
 from gridbeat.npu.sim import Simulator
@@ -50,6 +51,19 @@ def test_verify_exits_1_and_names_a_fault_in_the_circuit(monkeypatch, fault):
     outcome = command("verify", SHAPES_MODEL, "--input", SHAPES_SAMPLES, "--limit", 1, *SMALL_CHIP)
     assert outcome.status == 1
     assert re.search(message, " ".join((outcome.out + outcome.err).split()))
+
+
+def test_verify_finds_a_hazard_that_one_run_does_not_show(monkeypatch):
+    def output_over_a_constant(*arguments):
+        compiled = compile_segment(*arguments)
+        (output,) = compiled.binary.outputs.values()
+        constant = Section("zeros", output.address, output.size, lambda: np.zeros(output.size, np.int8))
+        return replace(compiled, binary=replace(compiled.binary, sections=(*compiled.binary.sections, constant)))
+
+    monkeypatch.setattr(backends, "compile_segment", output_over_a_constant)
+    outcome = command("verify", SHAPES_MODEL, "--input", SHAPES_SAMPLES, "--limit", 1, "--chip", "tiny")
+    assert outcome.status != 0
+    assert "zeros is overwritten: Save" in " ".join(outcome.err.split())
 
 
 @pytest.fixture(scope="module")

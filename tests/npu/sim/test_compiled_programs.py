@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.hazards import find_hazards
 from support.networks import AWKWARD_CHIPS, OPTIONS, Builder, random_chip, random_network
 
 from gridbeat import load_model
 from gridbeat.npu import machine
 from gridbeat.npu.compiler import compile_segment
+from gridbeat.npu.compiler.verifier import find_hazards
 from gridbeat.npu.graph import Window
 from gridbeat.npu.sim import Simulator
 

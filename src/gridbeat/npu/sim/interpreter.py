@@ -8,7 +8,7 @@ from gridbeat.npu import machine
 from gridbeat.npu.graph import Array
 from gridbeat.npu.sim import dma, steering
 from gridbeat.npu.sim.chain import chain
-from gridbeat.npu.sim.decoding import decoder
+from gridbeat.npu.sim.decoding import OPCODE_MASK, decode, opcodes
 from gridbeat.npu.sim.dense import multiply
 from gridbeat.npu.sim.filling import fill, gather
 from gridbeat.npu.sim.kernel import Fault, njit, wrapped
@@ -17,27 +17,7 @@ from gridbeat.npu.sim.storing import add, store_sums
 from gridbeat.npu.sim.tables import Tables
 from gridbeat.npu.sim.vector_unit import pool, softmax, vector
 
-OPCODE_MASK = (1 << machine.layout(machine.Wait)[0].bits) - 1
-
-WAIT, as_wait = machine.Wait.opcode, decoder(machine.Wait)
-ASSIGN, as_assign = machine.Assign.opcode, decoder(machine.Assign)
-BEGIN, as_begin = machine.Begin.opcode, decoder(machine.Begin)
-SHARE, as_share = machine.Share.opcode, decoder(machine.Share)
-MARK, as_mark = machine.Mark.opcode, decoder(machine.Mark)
-STEP, as_step = machine.Step.opcode, decoder(machine.Step)
-REPEAT, as_repeat = machine.Repeat.opcode, decoder(machine.Repeat)
-FETCH, as_fetch = machine.Fetch.opcode, decoder(machine.Fetch)
-LOAD, as_load = machine.Load.opcode, decoder(machine.Load)
-SAVE, as_save = machine.Save.opcode, decoder(machine.Save)
-FILL, as_fill = machine.Fill.opcode, decoder(machine.Fill)
-GATHER, as_gather = machine.Gather.opcode, decoder(machine.Gather)
-STORE, as_store = machine.Store.opcode, decoder(machine.Store)
-ADD, as_add = machine.Add.opcode, decoder(machine.Add)
-MULTIPLY, as_multiply = machine.Multiply.opcode, decoder(machine.Multiply)
-CHAIN, as_chain = machine.Chain.opcode, decoder(machine.Chain)
-POOL, as_pool = machine.Pool.opcode, decoder(machine.Pool)
-VECTOR, as_vector = machine.Vector.opcode, decoder(machine.Vector)
-SOFTMAX, as_softmax = machine.Softmax.opcode, decoder(machine.Softmax)
+KIND_COUNT = len(machine.KINDS)
 
 
 def _digest_of_sources() -> str:
@@ -72,29 +52,29 @@ def _compiled(digest: str) -> Any:
                 raise Fault("is not in the program memory")
             code = state.program[place]
             opcode = code[0] & OPCODE_MASK
-            if opcode == WAIT:
-                if as_wait(code, registers).halt:
+            if opcode == opcodes.WAIT:
+                if decode.wait(code, registers).halt:
                     return True
-            elif opcode == ASSIGN:
-                steering.assign(as_assign(code, registers), state.shares)
-            elif opcode == BEGIN:
-                steering.begin(as_begin(code, registers), g, control, state.shares)
-            elif opcode == SHARE:
-                steering.deal(as_share(code, registers), control, state.shares)
-            elif opcode == MARK:
-                steering.mark(as_mark(code, registers), control)
-            elif opcode == STEP:
-                steering.step(as_step(code, registers), control, registers, state.loops)
-            elif opcode == REPEAT:
-                steering.repeat(as_repeat(code, registers), control, state.loops)
-            elif opcode == FETCH:
-                fetch = as_fetch(code, registers)
+            elif opcode == opcodes.ASSIGN:
+                steering.assign(decode.assign(code, registers), state.shares)
+            elif opcode == opcodes.BEGIN:
+                steering.begin(decode.begin(code, registers), g, control, state.shares)
+            elif opcode == opcodes.SHARE:
+                steering.deal(decode.share(code, registers), control, state.shares)
+            elif opcode == opcodes.MARK:
+                steering.mark(decode.mark(code, registers), control)
+            elif opcode == opcodes.STEP:
+                steering.step(decode.step(code, registers), control, registers, state.loops)
+            elif opcode == opcodes.REPEAT:
+                steering.repeat(decode.repeat(code, registers), control, state.loops)
+            elif opcode == opcodes.FETCH:
+                fetch = decode.fetch(code, registers)
                 dma.fetch(fetch.first, fetch.count, state.dram, state.program, state.fetched)
-            elif opcode == LOAD:
-                dma.load(as_load(code, registers), g, state.dram, buffer)
-            elif opcode == SAVE:
-                dma.save(as_save(code, registers), g, state.dram, buffer, journal)
-            elif opcode > SOFTMAX:
+            elif opcode == opcodes.LOAD:
+                dma.load(decode.load(code, registers), g, state.dram, buffer)
+            elif opcode == opcodes.SAVE:
+                dma.save(decode.save(code, registers), g, state.dram, buffer, journal)
+            elif opcode >= KIND_COUNT:
                 raise Fault("has no such opcode")
             else:
                 for processor in range(g.processors):
@@ -105,36 +85,44 @@ def _compiled(digest: str) -> Any:
                         continue
                     rows, columns = state.rows[processor], state.columns[processor]
                     sums, settings = state.accumulators[processor], state.settings[processor]
-                    if opcode == FILL:
-                        filling = as_fill(code, registers)
+                    if opcode == opcodes.FILL:
+                        filling = decode.fill(code, registers)
                         steering.check_rotation(filling.rotation, g, state.places[processor])
                         fill(filling, g, share, state, processor)
-                    elif opcode == GATHER:
-                        window = as_gather(code, registers)
+                    elif opcode == opcodes.GATHER:
+                        window = decode.gather(code, registers)
                         steering.check_rotation(window.rotation, g, state.places[processor])
                         gather(window, g, share, rows_left, buffer, rows)
-                    elif opcode == STORE:
-                        storing, look_ups = as_store(code, registers), state.tables[processor]
+                    elif opcode == opcodes.STORE:
+                        storing, look_ups = decode.store(code, registers), state.tables[processor]
                         steering.check_rotation(storing.rotation, g, state.places[processor])
                         store_sums(storing, g, share, rows_left, tiles_left, sums, settings, look_ups, buffer, journal)
-                    elif opcode == ADD:
-                        adding, addends = as_add(code, registers), state.addends[processor]
+                    elif opcode == opcodes.ADD:
+                        adding, addends = decode.add(code, registers), state.addends[processor]
                         add(adding, g, share, rows_left, tiles_left, sums, settings, addends)
-                    elif opcode == MULTIPLY:
-                        dense = as_multiply(code, registers)
+                    elif opcode == opcodes.MULTIPLY:
+                        dense = decode.multiply(code, registers)
                         multiply(dense, g, rows_left, tiles_left, rows, columns, sums, state.operands)
-                    elif opcode == CHAIN:
-                        strips = as_chain(code, registers)
+                    elif opcode == opcodes.CHAIN:
+                        strips = decode.chain(code, registers)
                         chain(strips, g, share, rows_left, tiles_left, columns, sums, state.stream, state.tap_places)
-                    elif opcode == POOL:
-                        pool(as_pool(code, registers), g, share, rows_left, tiles_left, columns, sums)
-                    elif opcode == VECTOR:
-                        vector(as_vector(code, registers), g, rows_left, tiles_left, columns, sums, tables)
-                    else:
+                    elif opcode == opcodes.POOL:
+                        pool(decode.pool(code, registers), g, share, rows_left, tiles_left, columns, sums)
+                    elif opcode == opcodes.VECTOR:
+                        vector(decode.vector(code, registers), g, rows_left, tiles_left, columns, sums, tables)
+                    elif opcode == opcodes.SOFTMAX:
                         softmax(
-                            as_softmax(code, registers), g, rows_left, columns, sums, state.pixels[processor], tables
+                            decode.softmax(code, registers),
+                            g,
+                            rows_left,
+                            columns,
+                            sums,
+                            state.pixels[processor],
+                            tables,
                         )
-            if (len(journal) > 1) & ((opcode == STORE) | (opcode == SAVE)):
+                    else:
+                        raise Fault("is of a kind that the simulator lacks")
+            if (len(journal) > 1) & ((opcode == opcodes.STORE) | (opcode == opcodes.SAVE)):
                 return False
 
     return execute

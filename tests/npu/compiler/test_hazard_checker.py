@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 from support.assembly import assemble, geometry, raw_binary, share
-from support.hazards import find_hazards
 from support.transfers import whole_words
 
 from gridbeat.npu import machine
 from gridbeat.npu.binary import Placed
+from gridbeat.npu.compiler.verifier import find_hazards, is_quick_to_check
 from gridbeat.npu.machine import Operand, Waits
 
 G = geometry(processors=2)
@@ -114,3 +114,12 @@ def test_a_fetch_must_be_waited_for_and_so_must_the_last_instructions():
         "program memory: read after write: Fetch 0 (only) then Wait 4 (only)",
         "the program halts early: Fetch 0 (only) then Wait 4 (only)",
     ]
+
+
+def test_only_small_programs_count_as_quick_to_check():
+    def looping(count):
+        return assemble(G, machine.Repeat(count=count), machine.Step(closes=True))
+
+    assert is_quick_to_check(looping(1000))
+    assert not is_quick_to_check(looping(1 << 31))
+    assert not is_quick_to_check(replace(looping(1), dram_bytes=1 << 30))
