@@ -3,7 +3,6 @@
 import itertools
 
 import numpy as np
-from support.assembly import share
 
 from gridbeat.npu import machine
 from gridbeat.npu.machine import Memory, Operand, PerChannel, Waits
@@ -37,14 +36,17 @@ class RandomWork:
 
     def shifts(self):
         whole_slot = {"groups": self.g.tiles_per_slot, "channel_high": self.g.slot_channels}
-        return share(), machine.Store(target=Operand(SHIFTS), zero_point=54, waits=ALL, **whole_slot)
+        store = machine.Store(target=Operand(SHIFTS), zero_point=54, waits=ALL, **whole_slot)
+        return machine.Begin(tiles=self.g.tiles_per_slot), machine.Share(count=Operand(1), size=1), store
 
     def shares(self):
-        g = self.g
-        for number in range(g.processors):
-            left = {"rows": self.pick(number == 0, self.rows + 1), "tiles": self.pick(1, self.tiles + 1)}
-            channel = self.pick(0, g.tiles_per_slot - 1) * g.cols
-            yield share(number, **left, source_0=5 * number, target=number * self.store_words, channel=channel)
+        """The processors differ in their tiles and channels, or in their rows."""
+        g, offsets = self.g, {"source_0": 5, "target": self.store_words}
+        groups, every = (g.processors, 1) if self.pick(0, 1) else (1, g.processors)
+        channel_step, size = self.pick(0, g.tiles_per_slot - 1) * g.cols, self.pick(1, self.rows + 1)
+        tiles = {"tiles": self.pick(1, self.tiles + 1), "tile_step": 1, "channel_step": channel_step}
+        yield machine.Begin(groups=groups, every=every, **tiles, **offsets)
+        yield machine.Share(count=Operand(self.pick(1, size * every)), processors=every, size=size, **offsets)
 
     def fill(self, into, length, target=0, **fields):
         source = Operand(self.pick(0, 99))

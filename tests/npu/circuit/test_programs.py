@@ -1,11 +1,13 @@
 """Hand-written programs that go where the compiler seldom does, on the Verilog and on the simulator."""
 
 import dataclasses
+from collections import Counter
 
 import numpy as np
 import pytest
 from gridbeat.npu.layout import Layout
 from support.assembly import DATA_BYTE, DRAM_BYTES, assemble, raw_binary, share
+from support.expansion import expand
 from support.networks import AWKWARD_CHIPS
 from support.random_work import NOISE_WORDS, RandomWork
 from support.transfers import random_shape, random_transfer, whole_words
@@ -90,6 +92,24 @@ def test_random_fills_products_additions_and_stores(g):
         work = RandomWork(g, seed)
         save = transfer(machine.Save, g, 0, work.written_words, buffer=Operand(NOISE_WORDS))
         check(assemble(g, load, *work.instructions(), save))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_work_has_the_events_that_the_enables_show(g, seed):
+    if g.buffer_words < 2 * NOISE_WORDS:
+        pytest.skip("the buffer is too small")
+    binary, events = assemble(g, *RandomWork(g, seed).instructions()), Counter()
+    for execution in expand(binary):
+        if execution.processors:
+            left = [(each.rows, each.tiles) for each in execution.processors]
+            rows, tiles = np.minimum(left, execution.instruction.limits()).T
+            events.update(
+                execution.instruction.events(g, machine.Activity(1, len(left), rows.sum(), tiles, rows * tiles))
+            )
+    # They count one read for each sum that is written, as in a compiled program. This work stores a sum several times.
+    del events["accumulator_reads"]
+    counted = bench.Circuit(binary).run({}).events
+    assert {name: counted[name] for name in events} == events
 
 
 def test_a_program_longer_than_its_memory_goes_round_the_ring(g):
