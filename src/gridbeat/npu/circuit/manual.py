@@ -10,7 +10,7 @@ from typing import Any
 from gridbeat.npu import machine
 from gridbeat.npu.circuit.registers import REGISTERS
 from gridbeat.npu.graph import arithmetic
-from gridbeat.npu.machine import latency
+from gridbeat.npu.machine import geometry, latency
 
 TABLE = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.S)
 COMMON_FIELDS = {"opcode", *(f"wait_{name}" for name in machine.Waits._fields)}
@@ -67,7 +67,9 @@ def constants() -> str:
         name: value
         for module in (latency, *modules)
         for name, value in vars(module).items()
-        if name.isupper() and isinstance(value, int) and name not in vars(machine.base) | vars(arithmetic)
+        if name.isupper()
+        and isinstance(value, int)
+        and name not in vars(machine.base) | vars(arithmetic) | vars(geometry)
     }
     depths = ", ".join(f"{engine.name.lower()} {depth}" for engine, depth in machine.QUEUE_DEPTH.items())
     return f"{_table(list(values), [list(values.values())])}\nQueue depths: {depths}.\n"
