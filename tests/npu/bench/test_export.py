@@ -87,7 +87,6 @@ def test_the_benchs_dram_keeps_up_with_a_burst_in_every_cycle(icarus, written, t
     g = geometry_of(TINY)
     load = machine.Load(dram=machine.Operand(DATA_BYTE), runs=1700, run_stride=3)
     binary = assemble(g, load)
-    binary = replace(binary, instructions=(*binary.instructions[:-1], replace(binary.instructions[-1], mark=True)))
     shutil.copy(written / "gridbeat_npu.v", tmp_path)
     bench.write_test_bench(tmp_path, [(binary, {}, {})])
     assert toolchain.run_icarus(tmp_path, BENCH).splitlines()[-1] == "PASS"

@@ -40,8 +40,7 @@ def check(binary):
     whole_words = dataclasses.replace(g, slot_words=1, slot_channels=g.word_bytes)
     output = Placed(first, Layout(whole_words, (1, 1, words // g.banks * g.banks, g.word_bytes)))
     regions = (*binary.regions, Region("noise", first, words, lambda: noise))
-    marked = (*binary.instructions[:-1], dataclasses.replace(binary.instructions[-1], mark=True))
-    binary = dataclasses.replace(binary, instructions=marked, regions=regions, outputs={"dram": output})
+    binary = dataclasses.replace(binary, regions=regions, outputs={"dram": output})
     expected = Simulator(binary).run({})
     assert (expected["dram"].ravel() != noise).any()
     for stall_seed in (0, 1):
@@ -120,7 +119,7 @@ def test_a_program_longer_than_its_memory_goes_round_the_ring(g):
         program += [machine.Fetch(first=2 + number * chunk, count=chunk)]
         program += [machine.Step(updates=(Update(3, 3, 1),) * ((index + number) % 7)) for index in range(chunk - 2)]
         program += [machine.Wait(waits=ALL)]
-    program += [*[machine.Step()] * (chunk - 1), machine.Wait(waits=ALL, mark=True, halt=True)]
+    program += [*[machine.Step()] * (chunk - 1), machine.Wait(waits=ALL, halt=True, layers=1)]
     assert bench.Circuit(raw_binary(g, program)).compare({}, {}) is None
 
 

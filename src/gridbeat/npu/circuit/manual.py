@@ -9,10 +9,10 @@ from typing import Any
 
 from gridbeat.npu import machine
 from gridbeat.npu.circuit.registers import REGISTERS
-from gridbeat.npu.graph import arithmetic
-from gridbeat.npu.machine import geometry, latency
+from gridbeat.npu.machine import latency
 
 TABLE = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.S)
+CONSTANT = re.compile(r"^([A-Z][A-Z_]*) = ", re.M)
 COMMON_FIELDS = {"opcode", *(f"wait_{name}" for name in machine.Waits._fields)}
 
 
@@ -60,19 +60,15 @@ def instructions() -> str:
 
 
 def constants() -> str:
-    modules = dict.fromkeys(
-        sys.modules[base.__module__] for kind in machine.KINDS for base in reversed(kind.__mro__[:-2])
-    )
-    values = {
-        name: value
-        for module in (latency, *modules)
-        for name, value in vars(module).items()
-        if name.isupper()
-        and isinstance(value, int)
-        and name not in vars(machine.base) | vars(arithmetic) | vars(geometry)
-    }
+    """The numbers that `latency` and the instructions' modules define."""
+    modules = dict.fromkeys(inspect.getmodule(base) for kind in machine.KINDS for base in reversed(kind.__mro__[:-2]))
+    rows = []
+    for module in filter(None, (latency, *modules)):
+        values = {name: getattr(module, name) for name in CONSTANT.findall(inspect.getsource(module))}
+        if numbers := [f"`{name}` {value}" for name, value in values.items() if isinstance(value, int)]:
+            rows.append((module.__name__.rpartition(".")[2], ", ".join(numbers)))
     depths = ", ".join(f"{engine.name.lower()} {depth}" for engine, depth in machine.QUEUE_DEPTH.items())
-    return f"{_table(list(values), [list(values.values())])}\nQueue depths: {depths}.\n"
+    return f"{_table(('module', 'constants'), rows)}\nQueue depths: {depths}.\n"
 
 
 def updated(page: str) -> str:

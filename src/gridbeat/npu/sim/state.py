@@ -6,6 +6,7 @@ import numpy as np
 
 from gridbeat.npu import machine
 from gridbeat.npu.graph import Array
+from gridbeat.npu.graph.arithmetic import ELEMENT, OPERAND, SUM
 from gridbeat.npu.machine.geometry import (
     ADDEND_ENTRIES,
     LOOP_DEPTH,
@@ -122,12 +123,12 @@ def new_state(geometry: Geometry, image: Array) -> State:
     return State(
         dram=image.view(np.int8).copy(),
         buffer=_memory(g.buffer_words * g.word_bytes, np.int8)[0],
-        rows=_memory(g.rows * g.row_stride, np.int8, g.processors),
-        columns=_memory(g.column_bytes * g.cols, np.int8, g.processors),
+        rows=_memory(g.rows * g.row_stride, ELEMENT.dtype, g.processors),
+        columns=_memory(g.column_bytes * g.cols, ELEMENT.dtype, g.processors),
         settings=_memory(SETTING_ENTRIES * setting_bytes * g.cols, np.int8, g.processors),
-        addends=_memory(ADDEND_ENTRIES * g.slot_channels, np.int8, g.processors),
-        tables=_memory(TABLE_COUNT * TABLE_ENTRIES, np.int8, g.processors),
-        accumulators=_memory(g.accumulator_entries * g.padded_cols, np.int32, g.processors),
+        addends=_memory(ADDEND_ENTRIES * g.slot_channels, ELEMENT.dtype, g.processors),
+        tables=_memory(TABLE_COUNT * TABLE_ENTRIES, ELEMENT.dtype, g.processors),
+        accumulators=_memory(g.accumulator_entries * g.padded_cols, SUM.dtype, g.processors),
         pixels=np.zeros((g.processors, machine.SOFTMAX_ROWS), PIXEL),
         program=np.zeros((g.program_entries, machine.INSTRUCTION_BYTES), np.int8),
         fetched=np.zeros(g.program_entries, np.int64),
@@ -136,7 +137,7 @@ def new_state(geometry: Geometry, image: Array) -> State:
         shares=np.zeros(g.processors, SHARE),
         places=np.array([geometry.place(processor) for processor in range(g.processors)]),
         control=np.zeros(1, CONTROL),
-        operands=_memory(BLOCK_ROWS * OPERAND_STRIDE, np.int16)[0],
-        stream=_memory(((1 << 16) + 2 * g.rows) * LANES, np.int32)[0],
+        operands=_memory(BLOCK_ROWS * OPERAND_STRIDE, OPERAND.dtype)[0],
+        stream=_memory(((1 << 16) + 2 * g.rows) * LANES, SUM.dtype)[0],
         tap_places=np.zeros(g.rows, np.int64),
     )

@@ -6,25 +6,25 @@ The accumulators of tiles and rows past those that the share has left end up uns
 """
 
 from gridbeat.npu.machine.base import Instruction
-from gridbeat.npu.machine.instructions.add import Add
-from gridbeat.npu.machine.instructions.assign import Assign
-from gridbeat.npu.machine.instructions.begin import Begin
-from gridbeat.npu.machine.instructions.chain import Chain
-from gridbeat.npu.machine.instructions.fetch import Fetch
-from gridbeat.npu.machine.instructions.fill import Fill
-from gridbeat.npu.machine.instructions.gather import Gather
-from gridbeat.npu.machine.instructions.load import Load
-from gridbeat.npu.machine.instructions.mark import Mark
-from gridbeat.npu.machine.instructions.multiply import Multiply
-from gridbeat.npu.machine.instructions.pool import Pool
-from gridbeat.npu.machine.instructions.repeat import Repeat
-from gridbeat.npu.machine.instructions.save import Save
-from gridbeat.npu.machine.instructions.share import Share
-from gridbeat.npu.machine.instructions.softmax import Softmax
-from gridbeat.npu.machine.instructions.step import Step
-from gridbeat.npu.machine.instructions.store import Store
-from gridbeat.npu.machine.instructions.vector import Vector
-from gridbeat.npu.machine.instructions.wait import Wait
+from gridbeat.npu.machine.instructions.add import Add as Add
+from gridbeat.npu.machine.instructions.assign import Assign as Assign
+from gridbeat.npu.machine.instructions.begin import Begin as Begin
+from gridbeat.npu.machine.instructions.chain import Chain as Chain
+from gridbeat.npu.machine.instructions.fetch import Fetch as Fetch
+from gridbeat.npu.machine.instructions.fill import Fill as Fill
+from gridbeat.npu.machine.instructions.gather import Gather as Gather
+from gridbeat.npu.machine.instructions.load import Load as Load
+from gridbeat.npu.machine.instructions.mark import Mark as Mark
+from gridbeat.npu.machine.instructions.multiply import Multiply as Multiply
+from gridbeat.npu.machine.instructions.pool import Pool as Pool
+from gridbeat.npu.machine.instructions.repeat import Repeat as Repeat
+from gridbeat.npu.machine.instructions.save import Save as Save
+from gridbeat.npu.machine.instructions.share import Share as Share
+from gridbeat.npu.machine.instructions.softmax import Softmax as Softmax
+from gridbeat.npu.machine.instructions.step import Step as Step
+from gridbeat.npu.machine.instructions.store import Store as Store
+from gridbeat.npu.machine.instructions.vector import Vector as Vector
+from gridbeat.npu.machine.instructions.wait import Wait as Wait
 
 KINDS: tuple[type[Instruction], ...] = (
     *(Wait, Assign, Begin, Share, Step, Repeat, Mark),

@@ -12,6 +12,5 @@ class Wait(Instruction):
     No other control instruction waits. `halt` ends the program, and with it the last `layers` layers.
     """
 
-    mark: bool = flag()
     halt: bool = flag()
     layers: int = unsigned(LAYER_BITS)
