@@ -23,7 +23,9 @@ MAKE_FLAGS = ("OPT_FAST=-O1", "OPT_SLOW=-O0", "OPT_GLOBAL=-O1")
 MOST_JOBS = 4
 
 
-def verilate(design: Design, harness: Path, *, trace: bool = False, defines: Mapping[str, int] | None = None) -> Path:
+def verilate(
+    design: Design, harness: Path, *, trace: bool = False, defines: Mapping[str, int | str] | None = None
+) -> Path:
     """An executable of the design and `harness`, which may include `bench.h` and the headers beside it."""
     verilator, make = find_program("verilator"), find_program("make")
     sources = [design.verilog(), harness, BENCH_HEADER, *sorted(harness.parent.glob("*.h"))]

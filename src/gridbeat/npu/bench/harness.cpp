@@ -87,7 +87,8 @@ class Host {
                                       top.trace_mark,  top.trace_start,    top.trace_finish};
             trace.write(reinterpret_cast<const char*>(ports), sizeof ports);
         }
-        for (unsigned event = 0; event < TRACED_EVENTS; ++event) events[event] += top.trace_events[event];
+        const uint32_t counts[] = {EVENT_PORTS};
+        for (unsigned event = 0; event < TRACED_EVENTS; ++event) events[event] += counts[event];
         if (writes.is_open()) record_writes();
         stores_finished += top.trace_finish >> STORE_ENGINE & 1;
     }

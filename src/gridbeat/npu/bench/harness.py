@@ -25,7 +25,7 @@ class Recording:
     trace: NDArray[Any]
     """The trace ports in each cycle with a dispatch, start or finish."""
     events: dict[str, int]
-    """The totals of `trace_events`."""
+    """The totals of `trace_events_*`."""
     writes: NDArray[Any]
     """The words that processors wrote to the buffer, each with the number of stores that had finished before."""
     cycles: int | None
@@ -56,6 +56,7 @@ def build(design: Design, geometry: Geometry, trace: bool) -> Path:
     defines |= {f"REGISTER_{register.name.upper()}": register.offset for register in REGISTERS}
     defines |= {f"STATUS_{name}": flag.value for name, flag in Status.__members__.items()}
     defines |= {"STORE_ENGINE": Engine.STORE.value, "TRACED_EVENTS": len(TRACED_EVENTS)}
+    defines["EVENT_PORTS"] = ",".join(f"top.trace_events_{event}" for event in TRACED_EVENTS)
     return verilate(design, Path(__file__).with_name("harness.cpp"), trace=trace, defines=defines)
 
 

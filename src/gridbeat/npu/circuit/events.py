@@ -5,4 +5,4 @@ from gridbeat.report import NPU_EVENTS
 DERIVED_EVENTS = ("processor_cycles",)
 """A layer's cycles times the processors that it uses, which no signal shows."""
 TRACED_EVENTS = tuple(event for event in NPU_EVENTS if event not in DERIVED_EVENTS)
-"""In the order of the words of `trace_events`."""
+"""Each has a port, `trace_events_{event}`."""

@@ -11,13 +11,14 @@ from typing import Any
 
 from amaranth import Const, Module
 from amaranth.hdl import Fragment
-from amaranth.lib.data import StructLayout
+from amaranth.lib.wiring import Out
 
 from gridbeat.npu.circuit.events import TRACED_EVENTS
 from gridbeat.npu.circuit.parts import register
 
 COUNT_BITS = 32
-EVENT_COUNTS = StructLayout(dict.fromkeys(TRACED_EVENTS, COUNT_BITS))
+EVENT_PORTS = {f"events_{event}": Out(COUNT_BITS) for event in TRACED_EVENTS}
+"""A port each, since Verilator is slow to join many values into a wide one."""
 
 _terms: ContextVar[dict[str, list[Any]] | None] = ContextVar("terms", default=None)
 
@@ -36,7 +37,11 @@ def count_bytes(memory: str, reader: Any, writer: Any) -> None:
     count(f"{memory}_write_bytes", writer.en, len(writer.data) // 8)
 
 
-def metered(m: Module, platform: object, counts: Any, *inner_counts: Any) -> Fragment:
+def event_ports(block: Any, prefix: str = "") -> dict[str, Any]:
+    return {event: getattr(block, prefix + port) for event, port in zip(TRACED_EVENTS, EVENT_PORTS, strict=True)}
+
+
+def metered(m: Module, platform: object, counts: dict[str, Any], *inner_counts: dict[str, Any]) -> Fragment:
     """Elaborates `m`. A cycle late, `counts` has all that is counted within it, plus the `inner_counts`."""
     terms: dict[str, list[Any]] = defaultdict(list)
     token = _terms.set(terms)

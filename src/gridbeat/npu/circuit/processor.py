@@ -17,7 +17,7 @@ from gridbeat.npu.circuit.dealer import NUMBER_BITS
 from gridbeat.npu.circuit.edges import Column, Row, column_read_layout
 from gridbeat.npu.circuit.fill import FillPort
 from gridbeat.npu.circuit.formats import COORDINATE
-from gridbeat.npu.circuit.meter import EVENT_COUNTS, metered
+from gridbeat.npu.circuit.meter import EVENT_PORTS, event_ports, metered
 from gridbeat.npu.circuit.parts import drive, pack, register, wire
 from gridbeat.npu.circuit.queues import issue_signature
 from gridbeat.npu.circuit.shares import COMPUTE_SHARE, Shares
@@ -38,7 +38,7 @@ class Processor(wiring.Component):
     | `fill`, `store`, `compute_start` | in, from those engines' stations | see `issue_signature` |
     | `steps` | in, from the compute engine | see `steps_signature` |
     | `buffer` | out | see `port_signature` |
-    | `events` | out, to the trace | a cycle after they happen |
+    | `events_*` | out, to the trace | a cycle after they happen |
     """
 
     def __init__(self, geometry: Geometry) -> None:
@@ -52,9 +52,7 @@ class Processor(wiring.Component):
         control = {"number": In(NUMBER_BITS), "dispatch": In(dispatch_signature(g))}
         ports = {"fill": In(issue_signature(machine.Engine.FILL)), "store": In(issue_signature(machine.Engine.STORE))}
         computing = {"compute_start": In(1), "steps": In(steps_signature(g))}
-        super().__init__(
-            {**control, **ports, **computing, "buffer": Out(port_signature(g)), "events": Out(EVENT_COUNTS)}
-        )
+        super().__init__({**control, **ports, **computing, "buffer": Out(port_signature(g)), **EVENT_PORTS})
 
     def elaborate(self, platform: object) -> Fragment:
         m = Module()
@@ -75,7 +73,7 @@ class Processor(wiring.Component):
         self._multiply(m, self._tile_gate.own_step)
         self._work_columnwise(m, self._gate.own_step, share.y)
         self._accumulate(m, self._gate.own_request)
-        return metered(m, platform, self.events)
+        return metered(m, platform, event_ports(self))
 
     def _connect_ports(self, m: Module) -> None:
         fill, store = self._fill, self._store

@@ -13,7 +13,7 @@ from gridbeat.npu.circuit.compute import ComputeEngine
 from gridbeat.npu.circuit.control import Control
 from gridbeat.npu.circuit.dma import Dma
 from gridbeat.npu.circuit.host import Host
-from gridbeat.npu.circuit.meter import EVENT_COUNTS, metered
+from gridbeat.npu.circuit.meter import EVENT_PORTS, event_ports, metered
 from gridbeat.npu.circuit.parts import drive
 from gridbeat.npu.circuit.processor import Processor
 from gridbeat.npu.circuit.queues import Station
@@ -26,7 +26,7 @@ from gridbeat.npu.machine.geometry import Geometry
 class Npu(wiring.Component):
     """An AXI4-Lite slave `s_axil_*`, an AXI4 master `m_axi_*`, `done`, and `trace_*` outputs that may be left open.
 
-    `trace_events` shows a processor's events a cycle later than the others.
+    `trace_events_*` show a processor's events a cycle later than the others.
 
     Amaranth writes every submodule out anew. With a `processor_module`, the processors are instances of one Verilog
     module of that name, which `definitions` has. Amaranth's own simulator cannot run those.
@@ -40,8 +40,7 @@ class Npu(wiring.Component):
                 **{f"s_axil_{name}": member for name, member in axi.slave_ports().items()},
                 **{f"m_axi_{name}": member for name, member in axi.master_ports(g.beat_bytes).items()},
                 "done": Out(1),
-                **{f"trace_{name}": member for name, member in trace_ports(g).items()},
-                "trace_events": Out(EVENT_COUNTS.size),
+                **{f"trace_{name}": member for name, member in (trace_ports(g) | EVENT_PORTS).items()},
             }
         )
 
@@ -82,7 +81,7 @@ class Npu(wiring.Component):
         drive(m, trace, finishing=Cat(engine.progress.finishing for engine in engines.values()))
         m.d.comb += [trace.endings[0].eq(store.mark), trace.endings[1].eq(host.run.halt)]
         self._expose(m, host, dma, trace)
-        return metered(m, platform, EVENT_COUNTS(self.trace_events), *(processor.events for processor in processors))
+        return metered(m, platform, event_ports(self, "trace_"), *map(event_ports, processors))
 
     def _processor(self, m: Module, name: str, stopped: Any) -> Any:
         if not self.definitions:
