@@ -5,15 +5,14 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from gridbeat.npu.layout import Layout
 from support.assembly import DATA_BYTE, DRAM_BYTES, assemble, raw_binary, share
-from support.expansion import expand
 from support.networks import AWKWARD_CHIPS
 from support.random_work import NOISE_WORDS, RandomWork
 from support.transfers import random_shape, random_transfer, whole_words
 
 from gridbeat.npu import bench, machine
-from gridbeat.npu.binary import Placed, Region
+from gridbeat.npu.binary import Placed, Section
+from gridbeat.npu.compiler.verifier.execution import executions
 from gridbeat.npu.machine import Operand, Update, Waits
 from gridbeat.npu.machine.geometry import LOOP_DEPTH, geometry_of
 from gridbeat.npu.sim import Simulator
@@ -34,13 +33,11 @@ def g(request):
 
 def check(binary):
     """DRAM starts as noise, and all of it after the program is the output."""
-    g, first = binary.geometry, DATA_BYTE // binary.geometry.word_bytes
-    words = DRAM_BYTES // g.word_bytes - first
-    noise = np.random.default_rng(0).integers(-128, 128, words * g.word_bytes, dtype=np.int8)
-    whole_words = dataclasses.replace(g, slot_words=1, slot_channels=g.word_bytes)
-    output = Placed(first, Layout(whole_words, (1, 1, words // g.banks * g.banks, g.word_bytes)))
-    regions = (*binary.regions, Region("noise", first, words, lambda: noise))
-    binary = dataclasses.replace(binary, regions=regions, outputs={"dram": output})
+    size = DRAM_BYTES - DATA_BYTE
+    noise = np.random.default_rng(0).integers(-128, 128, size, dtype=np.int8)
+    output = Placed(DATA_BYTE, (1, 1, 1, size))
+    sections = (*binary.sections, Section("noise", DATA_BYTE, size, lambda: noise))
+    binary = dataclasses.replace(binary, sections=sections, outputs={"dram": output})
     expected = Simulator(binary).run({})
     assert (expected["dram"].ravel() != noise).any()
     for stall_seed in (0, 1):
@@ -98,7 +95,7 @@ def test_random_work_has_the_events_that_the_enables_show(g, seed):
     if g.buffer_words < 2 * NOISE_WORDS:
         pytest.skip("the buffer is too small")
     binary, events = assemble(g, *RandomWork(g, seed).instructions()), Counter()
-    for execution in expand(binary):
+    for execution in executions(binary):
         if execution.processors:
             left = [(each.rows, each.tiles) for each in execution.processors]
             rows, tiles = np.minimum(left, execution.instruction.limits()).T
