@@ -41,7 +41,7 @@ def configured(source: ChipLike, overrides: Mapping[str, object] | None = None) 
 def load_model(path: PathLike, **options: Any) -> Model:
     """Imports a model for the NPU once, to be compiled for many chips.
 
-    Options: `batch`, `shape`, `strict`, `calibration_method`.
+    Options: `batch`, `shape`, `strict`, `calibration_method`, `until`, `activation`.
     """
     path = Path(path)
     kind = kind_of(path)

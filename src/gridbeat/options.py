@@ -13,6 +13,7 @@ Fusion = Literal["on", "off"]
 Depthwise = Literal["interleaved", "spaced", "dense"]
 Baseline = Literal["os", "ws", "is"]
 CalibrationMethod = Literal["minmax", "percentile"]
+Activation = Literal["unit", "table"]
 Reset = Literal["zero", "subtract"]
 Placement = Literal["partition", "sequential"]
 
@@ -22,6 +23,7 @@ CHOICES = {
     "fusion": get_args(Fusion),
     "baseline": get_args(Baseline),
     "calibration_method": get_args(CalibrationMethod),
+    "activation": get_args(Activation),
     "reset": get_args(Reset),
     "placement": get_args(Placement),
 }
@@ -34,7 +36,7 @@ class Kind(enum.Enum):
 
 
 KINDS = {".onnx": Kind.NETWORK, ".tflite": Kind.NETWORK, ".csv": Kind.TOPOLOGY, ".nir": Kind.SPIKING}
-IMPORTING = ("batch", "shape", "strict", "calibration_method")
+IMPORTING = ("batch", "shape", "strict", "calibration_method", "until", "activation")
 MAPPING = ("allocation", "depthwise", "fusion", "baseline", "layers")
 OPTIONS = {
     Kind.NETWORK: (*IMPORTING, *MAPPING, "calibration"),
@@ -74,6 +76,8 @@ def checked(options: Mapping[str, Any], allowed: Collection[str], subject: str) 
             raise InputError(f"--dt cannot be {value!r}; give a time in seconds, above zero")
         if name == "shape" and not all(map(_is_shape, value.values() if isinstance(value, Mapping) else [value])):
             raise InputError(f"--shape cannot be {value!r}; give sizes such as (3, 48, 192), or a dict of them")
+        if name == "until" and not (isinstance(value, Collection) and all(isinstance(each, str) for each in value)):
+            raise InputError(f"--until cannot be {value!r}; give a tensor's name, or a list of them")
         if name == "layers" and not isinstance(value, Mapping):
             raise InputError(f"layers cannot be {value!r}; give a dict such as {{'block3*': {{'depthwise': 'dense'}}}}")
     return given | {"batch": int(given["batch"])} if "batch" in given else given  # it may be NumPy's

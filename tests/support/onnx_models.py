@@ -12,6 +12,7 @@ class Net:
     def __init__(self, folder, opset=20, seed=0):
         self.path, self.opset, self.rng = folder / "model.onnx", opset, np.random.default_rng(seed)
         self.nodes, self.inputs, self.constants, self.shapes = [], [], [], []
+        self.domains, self.functions = ["com.microsoft"], []
 
     def input(self, *shape, dtype=np.float32, declared=None):
         name = f"x{len(self.inputs)}"
@@ -47,8 +48,12 @@ class Net:
     def save(self, *outputs, **options):
         declared = [onnx.ValueInfoProto(name=name) for name in outputs]
         graph = helper.make_graph(self.nodes, "test", self.inputs, declared, self.constants)
-        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
-        onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), self.path, **options)
+        opsets = [helper.make_opsetid("", self.opset), *(helper.make_opsetid(domain, 1) for domain in self.domains)]
+        onnx.save(
+            helper.make_model(graph, opset_imports=opsets, ir_version=10, functions=self.functions),
+            self.path,
+            **options,
+        )
         return self.path
 
     def samples(self, count=4, spread=1.0):

@@ -66,6 +66,10 @@ def samples_for(data, model, count):
         "eegnet": lambda: stored("eeg_100"),
         "fastestdet": lambda: _planes(_resized(stored("imagenet_100"), 352, 352)[..., ::-1]) / 255,
         "ultraface": lambda: (_planes(_resized(stored("person_100"), 240, 320)) - 127) / 128,
+        "retinaface": lambda: _planes(
+            _resized(stored("imagenet_100"), 640, 640)[..., ::-1] - np.float32([104, 117, 123])
+        ),
+        "deeplab": lambda: _resized(stored("imagenet_100"), 513, 513),
         "ppocr": lambda: _planes(rendered_text(count)) / 127.5 - 1,
         "mujoco": lambda: random.normal(0, 0.3, (count, 48)).astype(np.float32),
     }

@@ -19,8 +19,11 @@ def run_reference(path, x, *, calibration=None, **options):
     return list(run_graph(graph, named(x), reference.run_segment).values()), graph
 
 
-def run_onnxruntime(path, x):
-    """One sample at a time, with no graph optimisation, whose integer kernels differ from host to host."""
+def run_onnxruntime(path, x, whole=False):
+    """One sample at a time, with no graph optimisation, whose integer kernels differ from host to host.
+
+    With `whole`, each run keeps its batch axis.
+    """
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -32,7 +35,8 @@ def run_onnxruntime(path, x):
     samples = zip(*(x if isinstance(x, list) else [x]), strict=True)
     runs = [session.run(None, {n: a[None] for n, a in zip(names, sample, strict=True)}) for sample in samples]
     return [
-        np.stack([value[0] if value.shape[:1] == (1,) else value for value in each]) for each in zip(*runs, strict=True)
+        np.stack([value[0] if value.shape[:1] == (1,) and not whole else value for value in each])
+        for each in zip(*runs, strict=True)
     ]
 
 

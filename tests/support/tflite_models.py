@@ -52,6 +52,18 @@ class Lite:
         self.graph.operators.append(operator)
         return outputs
 
+    def custom(self, name, inputs, outputs):
+        self.op("CUSTOM", inputs, outputs)
+        self.model.operatorCodes[-1].customCode = name
+        return outputs
+
+    def subgraph(self):
+        """Another writer, for a subgraph of the same file."""
+        other = Lite(self.path.parent)
+        other.model = self.model
+        self.model.subgraphs.append(other.graph)
+        return other
+
     def save(self, *outputs):
         self.graph.outputs = list(outputs)
         builder = flatbuffers.Builder()

@@ -51,6 +51,12 @@ def test_a_design_is_elaborated_once_for_its_parameters_and_sources():
     assert replace(counters(), sources=("errors.py",)).verilog() != first
 
 
+def test_a_design_is_elaborated_again_for_another_yosys(monkeypatch):
+    first = counters().verilog()
+    monkeypatch.setattr("gridbeat.toolchain.design.yosys_version", lambda: "another")
+    assert counters().verilog() != first
+
+
 def test_the_verilog_of_an_empty_memory_does_not_grow_with_it():
     assert counters(1 << 18).verilog().stat().st_size < 3000
 

@@ -12,7 +12,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from gridbeat.errors import InputError
-from gridbeat.options import CHOICES, Allocation, Baseline, CalibrationMethod, Depthwise, Fusion, Placement, Reset
+from gridbeat.options import (
+    CHOICES,
+    Activation,
+    Allocation,
+    Baseline,
+    CalibrationMethod,
+    Depthwise,
+    Fusion,
+    Placement,
+    Reset,
+)
 
 if TYPE_CHECKING:
     from gridbeat.npu.frontend.scalesim.config import Config
@@ -97,6 +107,13 @@ class NpuFlags:
         list[str] | None, option("--shape", "[INPUT=]A,B,C", "An input's shape, where the model leaves it open.")
     ] = None
     strict: Annotated[bool, Option("--strict", help="Refuse operators that would run on the host.")] = False
+    until: Annotated[
+        list[str] | None, option("--until", "TENSOR", "End the model at this tensor; may be repeated.")
+    ] = None
+    activation: Annotated[
+        Activation | None,
+        Option(help="What computes functions. Default: the unit, or a table where only that is exact."),
+    ] = None
 
     def options(self) -> dict[str, Any]:
         return {
@@ -108,6 +125,8 @@ class NpuFlags:
             "batch": self.batch,
             "shape": dict(map(_shape, self.shape)) if self.shape else None,
             "strict": self.strict or None,
+            "until": self.until or None,
+            "activation": self.activation,
         }
 
 

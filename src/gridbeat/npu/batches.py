@@ -46,8 +46,12 @@ def run_graph(graph: Graph, samples: Values, run_segment: SegmentRunner) -> Valu
 
 
 def _by_sample(value: Array, signature: Signature, batch: int) -> Array:
-    shape = value.shape[-len(signature.shape) :] if -1 in signature.shape else signature.shape
-    return value.reshape(batch, *shape)
+    """A model with an output whose size depends on the data takes one sample at a time."""
+    if -1 not in signature.shape:
+        return value.reshape(batch, *signature.shape)
+    while value.ndim > len(signature.shape) and len(value) == 1:
+        value = value[0]
+    return value[None]
 
 
 def count_of(samples: Values) -> int:

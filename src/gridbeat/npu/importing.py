@@ -1,7 +1,6 @@
 """Takes an ONNX or TFLite file through the front end, quantisation and legalisation."""
 
 import math
-import struct
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,45 +10,51 @@ from pathlib import Path
 
 import numpy as np
 
-from gridbeat.errors import GridbeatError, InputError, ModelError
+from gridbeat.errors import GridbeatError, InputError, ModelError, internal_error, needing_memory
 from gridbeat.npu import batches
+from gridbeat.npu.float_model import FloatModel
 from gridbeat.npu.frontend import limits, signatures
 from gridbeat.npu.frontend.actions import Host, Outline
-from gridbeat.npu.frontend.network import Shape, Value
+from gridbeat.npu.frontend.network import ForeignNode, Kernel, Shape, Value
 from gridbeat.npu.frontend.source import Source
 from gridbeat.npu.graph import Array, ChipSegment, Graph, HostSegment, Signature, reference
 from gridbeat.npu.legalise.lowering.batching import repeated
-from gridbeat.npu.legalise.lowering.host import host_runner
+from gridbeat.npu.legalise.lowering.host import for_each_run, host_runner
 from gridbeat.npu.legalise.lowering.segments import Lowering
-from gridbeat.npu.legalise.passes import outline_of
+from gridbeat.npu.legalise.passes import legalised
+from gridbeat.npu.legalise.passes.partition import inexact_warnings
 from gridbeat.npu.model import Model, Samples
-from gridbeat.npu.options import ImportOptions
+from gridbeat.npu.options import FrontendOptions, ImportOptions
 from gridbeat.npu.quantise import calibration as calibrating
 from gridbeat.npu.quantise import refinement
 from gridbeat.npu.quantise.scales import Scales
 
 ERROR_SAMPLES = 8
 """Layers are compared with float on this many samples, since that takes the slow reference interpreter."""
-DAMAGE = (struct.error, ArithmeticError, LookupError, TypeError, ValueError, AttributeError)
-"""What following the offsets, sizes and codes of a damaged file leads to."""
 
 
 @contextmanager
-def _naming(path: Path, damage: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+def _naming(path: Path) -> Iterator[None]:
+    """The readers call a file damaged if it does not parse. After that, any surprise is gridbeat's own fault."""
     try:
-        with np.errstate(all="ignore"):  # NaN and infinity are reported where they matter, by name
+        with (
+            np.errstate(all="ignore"),  # NaN and infinity are reported where they matter, by name
+            needing_memory(
+                lambda: "for the model's weights and float tensors; give it a smaller input, or use --until"
+            ),
+        ):
             yield
     except GridbeatError as error:
         raise type(error)(f"{path}: {error}") from error.__cause__
-    except damage as error:
-        raise ModelError(f"{path}: the file is damaged or cut short ({error}); export or download it again") from error
+    except Exception as error:
+        raise internal_error(error, f"{path}: ") from error
 
 
 def open_model(path: Path, options: ImportOptions) -> Model:
     if options.legalise.batch > limits.BATCH:
         raise InputError(f"--batch is {options.legalise.batch}; give a whole number from 1 to {limits.BATCH}")
-    with _naming(path, DAMAGE):
-        source = _read(path)
+    with _naming(path):
+        source = _read(path, options.frontend)
         if not source.inputs:
             raise ModelError("the model has no inputs; export it with one")
         for signature in source.inputs:
@@ -57,7 +62,7 @@ def open_model(path: Path, options: ImportOptions) -> Model:
         return ImportedModel(path, source, options, signatures.settled(source.inputs, options.frontend.shape))
 
 
-def _read(path: Path) -> Source:
+def _read(path: Path, options: FrontendOptions) -> Source:
     suffix = path.suffix.lower()
     if suffix not in (".onnx", ".tflite"):
         raise ModelError("the NPU reads .onnx and .tflite files; export the model to one of those")
@@ -70,10 +75,10 @@ def _read(path: Path) -> Source:
     if suffix == ".tflite":
         from gridbeat.npu.frontend.tflite.file import TfliteFile
 
-        return TfliteFile(content)
+        return TfliteFile(content, options.until, options.strict)
     from gridbeat.npu.frontend.onnx.file import OnnxFile
 
-    return OnnxFile(path, content)
+    return OnnxFile(path, content, options.until)
 
 
 class ImportedModel(Model):
@@ -89,7 +94,7 @@ class ImportedModel(Model):
             values = self._outline.network.values
             outputs = [_inferred(out, values[out.name]) for out in source.outputs]
             self.needs_calibration = bool(self._scales.to_measure)
-            self.warnings = _host_warnings(self._outline)
+            self.warnings = _host_warnings(self._outline) + inexact_warnings(self._outline)
         self._own_batch = signatures.own_batch(inputs, outputs)
         self.inputs, self.outputs = (signatures.of_one_sample(ends, self._own_batch) for ends in (inputs, outputs))
         if self._own_batch > 1:
@@ -100,13 +105,16 @@ class ImportedModel(Model):
     def with_shapes(self, shapes: dict[str, tuple[int, ...]]) -> Model:
         if not self._open:
             return self
-        with _naming(self._path, DAMAGE):
+        with _naming(self._path):
             declared = [replace(signature, shape=self._shapes[signature.name]) for signature in self._source.inputs]
             return ImportedModel(self._path, self._source, self._options, signatures.settled(declared, shapes))
 
     def require_weights(self) -> None:
         if not self._open and self._only_estimates:
             raise ModelError(f"{self._path}: {self._only_estimates}, or use `estimate`, which needs no weights")
+        with _naming(self._path):
+            for kernel in () if self._open else self._kernels:
+                kernel.prepare()
 
     def graph(self, calibration: Samples | None = None) -> Graph:
         if calibration is None or not self.needs_calibration:
@@ -125,7 +133,7 @@ class ImportedModel(Model):
                 lowering = self._calibrated(calibration)
             else:
                 with_weights = not self.needs_calibration and not self._only_estimates
-                lowering = Lowering(self._outline, self._scales, None, with_weights)
+                lowering = Lowering(self._outline, self._scales, None, with_weights, self._options.legalise.activation)
             graph = single = Graph(self.inputs, self.outputs, tuple(lowering.segments()), self._own_batch)
         if (count := self._options.legalise.batch // self._own_batch) > 1:
             segments = tuple(repeated(segment, count) for segment in single.segments)
@@ -136,7 +144,9 @@ class ImportedModel(Model):
     def run_float(self, samples: Samples) -> Samples:
         self.require_weights()
         with _naming(self._path):
-            return batches.run_graph(self._whole_on_host, samples, reference.run_segment)
+            outputs = batches.run_graph(self._whole_on_host, samples, reference.run_segment)
+        self.float_notes = self._float_model.notes
+        return outputs
 
     def layer_errors(self, graph: Graph, samples: Samples) -> dict[str, float]:
         if not self.needs_calibration:
@@ -167,8 +177,7 @@ class ImportedModel(Model):
         if self._open:
             name, shape = self._open[0].name, signatures.describe(self._open[0].shape)
             raise ModelError(f"input '{name}' is {shape}; give the unknown sizes with --shape, or give samples")
-        network = self._source.build(self._shapes)
-        return outline_of(network, self._options.legalise.strict or network.tflite)
+        return legalised(self._source.outline(self._shapes), self._options.legalise.strict)
 
     @cached_property
     def _only_estimates(self) -> str | None:
@@ -178,17 +187,26 @@ class ImportedModel(Model):
             return f"its weights are in '{network.missing_file}', which is missing; put that file beside the model"
         constants = (network.values[name].constant for name in {name for node in network.nodes for name in node.reads})
         if sum(constant.data.nbytes for constant in constants if constant) > limits.FILE_BYTES:
-            return "its weights are past the limit of 2 GiB; run a part of it"
+            return "its weights are past the limit of 2 GiB; run a part of it with --until"
         return None
+
+    @cached_property
+    def _kernels(self) -> list[Kernel]:
+        return [node.kernel for node in self._outline.network.nodes if isinstance(node, ForeignNode)]
 
     @cached_property
     def _scales(self) -> Scales:
         return Scales(self._outline)
 
     @cached_property
+    def _float_model(self) -> FloatModel:
+        """A quantised file's own runtime would work in integers."""
+        return FloatModel(self._outline.network, self._source.untouched() if self.needs_calibration else None)
+
+    @cached_property
     def _whole_on_host(self) -> Graph:
         network = self._outline.network
-        segment = HostSegment((), host_runner(network, network.nodes, network.outputs))
+        segment = HostSegment((), for_each_run(network, self._float_model, network.outputs))
         return Graph(self.inputs, self.outputs, (segment,), self._own_batch)
 
     def _calibrated(self, samples: Samples) -> Lowering:
@@ -204,7 +222,7 @@ class ImportedModel(Model):
         ranges = calibrating.measure(observed(), runs, self._options.quantise.calibration_method)
         outline, shares = refinement.refined(self._outline, self._scales, ranges, watched)
         outline, ranges, features = refinement.with_scales_for_features(outline, self._scales, ranges)
-        return Lowering(outline, self._scales, ranges, with_weights=True, shares=shares, features=features)
+        return Lowering(outline, self._scales, ranges, True, self._options.legalise.activation, shares, features)
 
     def _float_values(self, names: list[str], samples: Samples, runs: int) -> Iterator[Samples]:
         network, graph = self._outline.network, self._whole_on_host
@@ -219,7 +237,11 @@ class ImportedModel(Model):
         batch, own = self._options.legalise.batch, self._own_batch
         if batch % own:
             raise InputError(f"the file fixes the batch size at {own}; make --batch a multiple of that, not {batch}")
-        for name, value in {} if self._open else self._outline.network.values.items():
+        if self._open:
+            return
+        network = self._outline.network
+        for name in (*(name for node in network.nodes for name in node.reads), *network.outputs):
+            value = network.values[name]
             if not value.static:
                 raise InputError(f"the shape of '{name}' depends on the data; leave out --batch")
             if value.constant is None and math.prod(value.shape) * (batch // own) > limits.BATCH_VALUES:
@@ -227,14 +249,18 @@ class ImportedModel(Model):
 
 
 def _inferred(declared: Signature, value: Value) -> Signature:
-    return Signature(declared.name, value.shape, value.dtype) if value.ranked else declared
+    return (
+        Signature(declared.name, value.shape, value.dtype)
+        if value.ranked
+        else replace(declared, shape=declared.shape or (-1,))
+    )
 
 
 def _host_warnings(outline: Outline) -> list[str]:
     hosted = [action for action in outline.actions if isinstance(action, Host) and action.reason]
     return [
         f"Run on the host and left out of the cycles and energy, as {reason}: "
-        + ", ".join(f"'{action.node.name}' ({action.node.op})" for action in hosted if action.reason == reason)
+        + ", ".join(dict.fromkeys(f"'{each.node.name}' ({each.node.op})" for each in hosted if each.reason == reason))
         + "."
         for reason in dict.fromkeys(action.reason for action in hosted)
     ]

@@ -4,13 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from gridbeat.options import CalibrationMethod
+from gridbeat.options import Activation, CalibrationMethod
 
 
 @dataclass(frozen=True)
 class FrontendOptions:
     shape: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """Open sizes by input name ("" for the only input), with or without the batch axis."""
+    until: tuple[str, ...] = ()
+    """The tensors at which the model ends, in place of its outputs."""
+    strict: bool = False
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class QuantiseOptions:
 class LegaliseOptions:
     batch: int = 1
     strict: bool = False
+    activation: Activation | None = None
+    """None is the unit for a float model and wherever it is exact, and else a table."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class ImportOptions:
         """From options that `gridbeat.options.checked` has passed."""
         if not isinstance(given.get("shape", {}), Mapping):
             given = {**given, "shape": {"": tuple(given["shape"])}}
+        if until := given.get("until"):
+            given = {**given, "until": (until,) if isinstance(until, str) else tuple(dict.fromkeys(until))}
 
         def chosen(stage: type) -> Any:
             return stage(**{each.name: given[each.name] for each in fields(stage) if each.name in given})

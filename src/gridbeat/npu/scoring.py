@@ -95,7 +95,7 @@ class Agreement:
         if self._same_choice:
             report.float_agreement = float(np.mean(self._same_choice))
         for name, shapes in self._misshapen.items():
-            report.warnings.append(f"Output {name!r} differs from the float model's in its shape: {shapes}.")
+            report.notes.append(f"Output {name!r} is not compared with the float model's, as its shape is {shapes}.")
         for name in (name for name in self._products if name not in self._misshapen):
             products = np.array(self._products[name])
             pooled, each = _cosine(products.sum(axis=0)), [_cosine(sample) for sample in products]

@@ -29,11 +29,14 @@ def _external(model: Path) -> set[str]:
     import onnx
     from google.protobuf.message import DecodeError
 
+    from gridbeat.npu.frontend.onnx.tensors import tensors_in
+
     try:
-        graph = onnx.load_model_from_string(model.read_bytes()).graph
+        parsed = onnx.load_model_from_string(model.read_bytes())
     except DecodeError:
         return set()
-    tensors = [*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)]
+    nodes = [node for part in (parsed.graph, *parsed.functions) for node in part.node]
+    tensors = [*parsed.graph.initializer, *(tensor for node in nodes for tensor in tensors_in(node))]
     named = {str(entry.value) for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
     folder = model.parent.resolve()
     inside = (name for name in named if not Path(name).is_absolute() and ".." not in Path(name).parts)

@@ -62,7 +62,7 @@ def test_a_damaged_byte_gives_a_graph_or_a_message(net, lite):
             damaged = bytearray(content)
             damaged[place] = rng.choice([0, 1, 3, 127, 255, damaged[place] ^ 2])
             path.write_bytes(damaged)
-            with contextlib.suppress(GridbeatError):
+            with contextlib.suppress(ModelError, InputError):
                 assert load_model(path).graph().inputs
 
 

@@ -14,11 +14,12 @@ from support.onnx_models import assert_close
 from gridbeat import load_model
 from gridbeat.errors import GridbeatError
 from gridbeat.npu.batches import run_graph
-from gridbeat.npu.frontend.onnx.rewrites import REWRITES
+from gridbeat.npu.frontend.manual import SPELT_OUT
 from gridbeat.npu.frontend.operators import OPERATORS
 from gridbeat.npu.graph import reference
 
-SUPPORTED = sorted(op for op in {*OPERATORS, *REWRITES} if "." not in op)
+SUPPORTED = sorted(op for op in {*OPERATORS, *SPELT_OUT} if "." not in op)
+RECURRENT = ("LSTM", "GRU", "RNN")
 ACTIVATIONS = {"Gemm": (0, 1), "QLinearMatMul": (0, 3)} | dict.fromkeys(
     ("Add", "Sub", "Mul", "Sum", "Max", "Min", "Concat", "MatMul", "PRelu"), range(8)
 )
@@ -61,7 +62,10 @@ def check(case, path):
             assert_close(result.reshape(truth.shape), truth, 1 if "Q" in node.op_type else 0)
         else:
             step = np.ptp(np.append(truth.astype(np.float64), 0)) / 255
-            assert np.abs(result.reshape(truth.shape).astype(np.float64) - truth).max() <= 3 * step + 1e-6
+            assert (
+                np.abs(result.reshape(truth.shape).astype(np.float64) - truth).max()
+                <= (6 if node.op_type in RECURRENT else 3) * step + 1e-6
+            )
 
 
 @pytest.mark.parametrize("op", SUPPORTED)

@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert.schema_py_generated import TensorType
 from support.onnx_models import assert_close
-from support.runtimes import kinds_of, run_litert, run_reference
+from support.runtimes import kinds_of, layers_of, run_litert, run_reference
 
 from gridbeat import load_model
-from gridbeat.errors import ModelError
-from gridbeat.npu.frontend.tflite.operators import OPERATORS, SHAPE_ARITHMETIC
+from gridbeat.npu.frontend.tflite import OPERATORS
+from gridbeat.npu.frontend.tflite.operators import SHAPE_ARITHMETIC
+from gridbeat.npu.graph import Lookup, Pointwise
 
 SHAPE = (1, 6, 7, 4)
 RELU6, SAME, VALID = 3, 0, 1
@@ -80,6 +82,10 @@ def reduction(axes, shape, *output):
 
 def resize(**options):
     return lambda c: ([c.x, c.ints([13, 5])], c.same(1, 13, 5, 4), {"ResizeNearestNeighbor": options})
+
+
+def bilinear(size, **options):
+    return lambda c: ([c.x, c.ints([*size])], c.same(1, *size, 4), {"ResizeBilinear": options})
 
 
 def strided(shape, *bounds, **options):
@@ -174,9 +180,12 @@ EXACT = [
     ("BROADCAST_TO", lambda c: ([c.input((1, 1, 4), 0.031, -9), c.ints([1, 3, 4])], c.same(1, 3, 4), {})),
     ("TRANSPOSE_CONV", transposed(SAME, (12, 14))),
     ("TRANSPOSE_CONV", transposed(VALID, (14, 15))),
-]
-WITHIN_A_STEP = [
-    ("SOFTMAX", unary(1 / 256, -128, Softmax={"beta": 0.6})),
+    ("REVERSE_V2", lambda c: ([c.x, c.ints([2])], c.same(*SHAPE), {})),
+    ("RESIZE_BILINEAR", bilinear((12, 14))),
+    ("RESIZE_BILINEAR", bilinear((21, 13), alignCorners=True)),
+    ("RESIZE_BILINEAR", bilinear((3, 28), halfPixelCenters=True)),
+    ("GELU", unary(Gelu={"approximate": True})),
+    ("PRELU", lambda c: ([c.x, c.constant(1)], c.out(SHAPE), {})),
     ("LOGISTIC", unary(1 / 256, -128)),
     ("TANH", unary(1 / 128, 0)),
     ("LEAKY_RELU", unary(LeakyRelu={"alpha": 0.2})),
@@ -189,6 +198,7 @@ WITHIN_A_STEP = [
         lambda c: ([c.x, c.input((1, 6, 5, 4))], c.out((1, 6, 7, 5), 0.2), {"BatchMatMul": {"adjY": True}}),
     ),
 ]
+WITHIN_A_STEP = [("SOFTMAX", unary(1 / 256, -128, Softmax={"beta": 0.6}))]
 FLOAT_ONLY = [
     ("NEG", unary()),
     ("ADD_N", lambda c: ([c.x, c.input(SHAPE), c.x], c.out(SHAPE), {})),
@@ -216,22 +226,22 @@ def test_operator_agrees_with_litert(lite, kind, make, dtype, steps):
     case = Case(lite, dtype)
     inputs, outputs, options = make(case)
     lite.op(kind, inputs, outputs, **options)
-    check(lite.save(*np.ravel(outputs).tolist()), case.samples, steps)
+    assert "host" not in kinds_of(check(lite.save(*np.ravel(outputs).tolist()), case.samples, steps))
 
 
 def test_every_operator_has_a_case():
     in_other_tests = {"QUANTIZE", "DEQUANTIZE", "SHAPE", "CAST", "FILL", "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"}
-    in_other_tests |= set(SHAPE_ARITHMETIC)
+    in_other_tests |= {*SHAPE_ARITHMETIC, "UNIDIRECTIONAL_SEQUENCE_LSTM"}
     assert {case.values[0] for case in CASES} | in_other_tests == set(OPERATORS)
 
 
-def test_a_sigmoid_differs_from_literts_only_where_the_units_result_is_a_tie(lite):
+def test_the_units_sigmoid_differs_from_literts_only_where_its_result_is_a_tie(lite):
     path = lite.save(
         lite.op("LOGISTIC", [lite.input((1, 256), "int8", 0.03)], lite.tensor((1, 256), "int8", 2**-8, -128))
     )
     codes = np.arange(-128, 128, dtype=np.int8)[None]
     # One result in eight is a tie, and half of those go the other way. Rounding twice would triple that.
-    assert (run_reference(path, codes)[0][0] != run_litert(path, codes)[0]).mean() < 0.1
+    assert 0 < (run_reference(path, codes, activation="unit")[0][0] != run_litert(path, codes)[0]).mean() < 0.1
 
 
 def test_float_ends_around_an_integer_model_need_no_calibration_and_no_layer(lite):
@@ -301,13 +311,55 @@ def test_padding_before_a_quantised_convolution_is_folded_into_it(lite):
     assert kinds_of(check(lite.save(result), case.samples, 0)) == ["conv"]
 
 
-def test_an_unsupported_operator_is_refused_by_name(lite):
-    result = lite.op("SIN", [lite.input((1, 4), "float32")], lite.tensor((1, 4), "float32"))
-    with pytest.raises(ModelError, match=r"model\.tflite: node 't1' is a SIN"):
-        load_model(lite.save(result))
+def test_eight_silu_layers_do_not_drift(lite):
+    case = Case(lite, "int8")
+    x = case.x
+    for _ in range(8):
+        sums = lite.op("CONV_2D", [x, *case.filters((4, 3, 3, 4))], case.out(SHAPE), Conv2D=window(SAME, 1))
+        x = lite.op("MUL", [sums, lite.op("LOGISTIC", [sums], case.out(SHAPE, 1 / 256, -128))], case.same(*SHAPE))
+    check(lite.save(x), case.samples, 0)
 
 
-def test_sixteen_bit_activations_are_refused(lite):
-    result = lite.op("RELU", [lite.input((1, 4), "int16", 0.1)], lite.tensor((1, 4), "int16", 0.1))
-    with pytest.raises(ModelError, match="'t0' is int16"):
-        load_model(lite.save(result))
+@pytest.mark.parametrize(
+    ("dtype", "alpha", "activation", "operation"),
+    [
+        ("int8", 0.0, None, Pointwise),
+        ("int8", 0.2, None, Lookup),
+        ("int8", 0.2, "unit", Pointwise),
+        ("float32", 0.2, None, Pointwise),
+        ("float32", 0.2, "table", Lookup),
+    ],
+)
+def test_the_unit_is_kept_where_it_is_exact_for_float_and_as_a_choice(lite, dtype, alpha, activation, operation):
+    case = Case(lite, dtype)
+    path = lite.save(lite.op("LEAKY_RELU", [case.x], case.same(*SHAPE), LeakyRelu={"alpha": alpha}))
+    (result,), graph = run_reference(path, case.samples, activation=activation)
+    assert type(layers_of(graph)[0].operations[0]) is operation
+    assert_close(result, run_litert(path, case.samples)[0], 1.5)
+
+
+@pytest.mark.parametrize(("dtype", "size", "on_chip"), [("int8", 13, True), ("int8", 75, False), ("uint8", 13, False)])
+def test_a_resize_that_the_chip_cannot_round_exactly_stays_there_only_if_strict(lite, dtype, size, on_chip):
+    case = Case(lite, dtype)
+    inputs, output, options = bilinear((size, size), halfPixelCenters=True)(case)
+    path = lite.save(lite.op("RESIZE_BILINEAR", inputs, output, **options))
+    assert ("host" not in kinds_of(check(path, case.samples, 0))) == on_chip
+    assert_close(run_reference(path, case.samples, strict=True)[0][0], run_litert(path, case.samples)[0], 2)
+    assert bool(load_model(path, strict=True).warnings) != on_chip
+
+
+def test_weights_typed_uint8_beside_a_float_input_are_signed(lite):
+    rng = np.random.default_rng(0)
+    weights = lite.constant(rng.integers(-127, 128, (6, 20), np.int8).view(np.uint8), 0.01)
+    operands = [lite.input((1, 20), "float32"), weights, lite.constant(np.ones(6, np.float32))]
+    result = lite.op("FULLY_CONNECTED", operands, lite.tensor((1, 6), "float32"), FullyConnected={})
+    check(lite.save(result), [rng.normal(size=(8, 20)).astype(np.float32)], 3)
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("INT4", 2), ("INT2", 4)])
+def test_packed_weights_run_on_the_chip(lite, dtype, count):
+    case = Case(lite, "int8")
+    weights = lite.constant(case.rng.integers(-128, 128, (5, 168 // count), np.int8), 0.03)
+    lite.graph.tensors[weights].type, lite.graph.tensors[weights].shape = getattr(TensorType, dtype), [5, 168]
+    result = lite.op("FULLY_CONNECTED", [case.x, weights, -1], case.out((1, 5), 0.1), FullyConnected={})
+    assert kinds_of(check(lite.save(result), case.samples, 0)) == ["dense"]

@@ -107,3 +107,11 @@ def test_features_that_the_model_standardises_each_get_their_own_scale(net, shap
     mean, spread = (np.float32(v).reshape(4, *[1] * len(shape[1:])) for v in ([5e4, 40, 0, 2000], [1e4, 10, 0.1, 1]))
     standard = net.Div(net.Sub(net.input(1, *shape), mean), spread)
     net.check(net.MatMul(standard, net.random(shape[-1], 3)), x=[net.random(16, *shape) * spread + mean])
+
+
+@pytest.mark.parametrize("op", ["LeakyRelu", "PRelu"])
+def test_a_narrow_channel_is_stretched_through_a_leaky_function(net, op):
+    gains = np.float32([1, 1 / 16, 1 / 16, 1 / 16]).reshape(4, 1, 1, 1)
+    x = net.Conv(net.input(1, 3, 12, 12), net.random(4, 3, 1, 1) * gains)
+    x = net.LeakyRelu(x, alpha=0.2) if op == "LeakyRelu" else net.PRelu(x, net.rng.uniform(0.1, 0.3, (4, 1, 1)))
+    net.check(net.Conv(x, 1 / gains, group=4), steps=4)

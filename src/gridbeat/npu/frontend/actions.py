@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from gridbeat.npu.frontend.network import Constant, Network, Node, Shape
+from gridbeat.npu.frontend.network import Blend, Constant, Network, Node, Shape
 from gridbeat.npu.frontend.quantisation import Quantisation
 from gridbeat.npu.frontend.windows import Sliding
 from gridbeat.npu.graph import Array
@@ -118,6 +118,13 @@ class Normalise(Arithmetic):
 
     axes: tuple[int, ...]
     gain: float = 1.0
+
+
+@dataclass(kw_only=True, eq=False)
+class Interpolate(Arithmetic):
+    blends: tuple[Blend, ...]
+    exact: bool = False
+    """The blends are a TFLite kernel's own, and its result is wanted bit for bit."""
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Adds nodes to a network one at a time, inferring shapes and folding constants as it goes."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -11,16 +11,18 @@ import onnx
 
 from gridbeat.errors import ModelError
 from gridbeat.npu.frontend import limits
-from gridbeat.npu.frontend.folding import FOLDS
+from gridbeat.npu.frontend.folding import FOLDED_VALUES, FOLDS
 from gridbeat.npu.frontend.network import Constant, Network, Node, Shape, Value
 from gridbeat.npu.frontend.runtime import IR_VERSION, Session, type_of
-from gridbeat.npu.frontend.windows import sliding_of
+from gridbeat.npu.frontend.signatures import describe
+from gridbeat.npu.frontend.windows import sliding_of, transposed_sliding_of
 from gridbeat.npu.graph import Array
 
 SHAPE_DATA_VALUES = 64
 """Constants up to this size may be shapes, axes or scales, so shape inference sees their values."""
-FOLDED_VALUES = 2**26
-"""A constant past this is left for the host to compute, so that reading a small file cannot fill the memory."""
+WINDOWED = ("Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool")
+NEGATIVE_AXES = ("Concat", "Split")
+"""Before opset 11 inference gives up on a negative axis in these, which runtimes take."""
 RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
@@ -36,8 +38,8 @@ class NetworkBuilder:
     def __init__(self, network: Network, taken: set[str]) -> None:
         self.network = network
         self.values = network.values
-        self.readers: dict[str, list[Node]] = defaultdict(list)
-        """The file's nodes that read each value, for rewrites that look ahead."""
+        self.pinned: dict[str, str] = {}
+        """The values whose nodes, when they are added, are the host's, and why."""
         self._taken = taken
         self._opsets = [onnx.helper.make_opsetid(*entry) for entry in network.opsets.items()]
 
@@ -72,12 +74,25 @@ class NetworkBuilder:
         self.add(Node(onnx.helper.make_node(op, inputs, [output], name, **attributes)))
         return output
 
-    def add(self, node: Node) -> None:
+    @contextmanager
+    def on_host(self, reason: str) -> Iterator[None]:
+        """The nodes that the block adds are the host's."""
+        start = len(self.network.nodes)
+        yield
+        self.network.hosted |= dict.fromkeys(self.network.nodes[start:], reason)
+
+    def check(self, node: Node) -> None:
         for name in node.reads:
             if name not in self.values:
                 raise ModelError(f"{node} reads '{name}', which nothing writes; export the model again")
+
+    def add(self, node: Node) -> None:
+        self.check(node)
+        if not node.outputs:
+            return
         node = self._with_explicit_pads(node)
         results = self._infer(node)
+        self._check_window(node)
         constant = all(self.values[name].constant for name in node.reads) and not node.op.startswith(RANDOM)
         for name, value in results.items():
             limits.check_shape(name, value.shape, limits.CONSTANT_VALUES if constant else limits.ACTIVATION_VALUES)
@@ -86,6 +101,8 @@ class NetworkBuilder:
         folded = self._fold(node, results) if constant else None
         if folded is None:
             self.network.nodes.append(node)
+            if reason := self.pinned.get(node.outputs[0]):
+                self.network.hosted[node] = reason
         self.values.update(folded or results)
 
     def finish(self, outputs: list[str]) -> Network:
@@ -97,15 +114,52 @@ class NetworkBuilder:
         return self.network
 
     def _with_explicit_pads(self, node: Node) -> Node:
-        """onnxruntime refuses or ignores a dilation beside automatic padding."""
-        windowed = node.op in ("Conv", "MaxPool", "AveragePool") and all(self.values[n].static for n in node.reads)
-        given = dict(node.attributes) if windowed else {}
-        if not given.get("auto_pad", "").startswith("SAME") or max(given.get("dilations", [1])) == 1:
+        """onnxruntime refuses or ignores a dilation beside automatic padding.
+
+        And with `ceil_mode`, inference before opset 22 counts a last window that starts in the padding.
+        """
+        if node.op == "ConvTranspose":
+            return self._with_explicit_crops(node)
+        given = dict(node.attributes) if node.op in ("Conv", "MaxPool", "AveragePool") else {}
+        dilated = str(given.get("auto_pad")).startswith("SAME") and np.max(given.get("dilations") or 1) != 1
+        if not (dilated or given.get("ceil_mode")) or not all(self.values[name].static for name in node.reads):
             return node
+        self._infer(node)
+        sizes = self.values[node.inputs[0]].shape[2:]
         kernel = given.get("kernel_shape") or self.values[node.inputs[1]].shape[2:]
-        sliding = sliding_of(given, self.values[node.inputs[0]].shape[2:], kernel)
+        sliding = sliding_of(given, sizes, kernel)
+        given |= {"auto_pad": "NOTSET", "pads": [*sliding.before, *sliding.after]}
+        if given.get("ceil_mode") and sliding_of(given | {"ceil_mode": 0}, sizes, kernel) == sliding:
+            given["ceil_mode"] = 0
+        return Node(onnx.helper.make_node(node.op, node.inputs, node.proto.output, node.name, **given))
+
+    def _with_explicit_crops(self, node: Node) -> Node:
+        """Shape inference adds `output_padding` to a SAME size, where the specification and runtimes do not."""
+        given, operands = dict(node.attributes), [self.values[name] for name in node.reads[:2]]
+        if not given.get("auto_pad", "").startswith("SAME") or "output_shape" in given:
+            return node
+        if not all(value.static for value in operands):
+            return node
+        self._infer(node)
+        sizes, kernel = (value.shape[2:] for value in operands)
+        wanted = tuple(np.multiply(sizes, given.get("strides", 1)).tolist())
+        sliding = transposed_sliding_of(given, sizes, kernel, wanted)
         given |= {"auto_pad": "NOTSET", "pads": [*sliding.before, *sliding.after]}
         return Node(onnx.helper.make_node(node.op, node.inputs, node.proto.output, node.name, **given))
+
+    def _check_window(self, node: Node) -> None:
+        """Inference gives a window that is larger than its input no outputs, or by rounding towards zero, one."""
+        if node.op not in WINDOWED or not all(self.values[name].static for name in node.reads):
+            return
+        shape, weights = self.values[node.inputs[0]].shape, node.input(3 if node.op == "QLinearConv" else 1)
+        sliding = sliding_of(
+            node.attributes, shape[2:], node.attributes.get("kernel_shape") or self.values[weights].shape[2:]
+        )
+        if 0 in sliding.output:
+            raise ModelError(
+                f"{node} has a window of {describe(sliding.extent)} that does not fit its input of shape {shape}; "
+                "enlarge that"
+            )
 
     def _infer(self, node: Node) -> dict[str, Value]:
         domain = "" if node.proto.domain == "ai.onnx" else node.proto.domain
@@ -133,7 +187,8 @@ class NetworkBuilder:
                 f"{node} is not valid on inputs of shape {shapes}: {reason}. Check the input's size, or export again"
             ) from None
         results = {name: value_of(inferred.get(name, onnx.TypeProto())) for name in node.outputs}
-        if not schema.has_type_and_shape_inference_function:
+        missed = node.op in NEGATIVE_AXES and self.network.opset < 11 and node.attributes.get("axis", 0) < 0
+        if missed or not schema.has_type_and_shape_inference_function:
             return self._probe(node)
         if shape := self._runtime_shape(node):
             return {name: replace(value, shape=shape) for name, value in results.items()}
@@ -148,9 +203,12 @@ class NetworkBuilder:
             # With ceil_mode, inference before opset 22 counts a last window that starts in the padding.
             return *shape[:2], *sliding_of(node.attributes, shape[2:], node.attributes["kernel_shape"]).output
         scales = self.array(node.input(1 if self.network.opset < 11 else 2))
-        if scales is None or scales.size != len(shape) or "axes" in node.attributes:
+        axes = node.attributes.get("axes", range(len(shape)))
+        if scales is None or scales.size != len(axes):
             return None
-        return tuple(int(size) for size in np.array(shape, np.float32) * scales)  # in float32, 10 * 0.7 is 7
+        sizes = np.array(shape, np.float32)
+        sizes[list(axes)] *= scales  # in float32, 10 * 0.7 is 7
+        return tuple(map(int, sizes))
 
     def _probe(self, node: Node) -> dict[str, Value]:
         """Finds the outputs of an operator that has no shape inference by running it on zeros."""

@@ -1,4 +1,4 @@
-"""Constant operators that need no arithmetic. Their results are views, so weights are neither read nor copied."""
+"""Constant operators that need no runtime. Most give views, so weights are neither read nor copied."""
 
 import math
 from collections.abc import Callable
@@ -7,8 +7,12 @@ from typing import Any
 import numpy as np
 import onnx
 
+from gridbeat.errors import ModelError
 from gridbeat.npu.frontend.network import REAL_TYPES, Constant, Node, Value
 from gridbeat.npu.graph import Array
+
+FOLDED_VALUES = 2**26
+"""A constant past this is left for the host to compute, so that reading a small file cannot fill the memory."""
 
 Inputs = list[Any]
 """A `Value` for each input, or None for an absent one."""
@@ -52,14 +56,34 @@ def _dequantised(node: Node, inputs: Inputs, result: Value) -> Constant | None:
     if node.attributes.get("block_size") or "int" not in data.dtype.name:
         return None
 
+    axis = node.attributes.get("axis", 1)
+    sizes = {1, *data.shape[axis:][:1]}
+    if any(value and math.prod(value.shape) not in sizes for value in inputs[1:]):
+        raise ModelError(f"{node} has scales or zero points that do not suit its codes; quantise the model again")
+
     def spread(parameter: Array) -> Array:
         shape = [1] * data.ndim
         if parameter.size > 1:
-            shape[node.attributes.get("axis", 1)] = -1
+            shape[axis] = -1
         return np.broadcast_to(parameter.reshape(shape), data.shape)
 
     zero_point = inputs[2].array() if node.input(2) else np.zeros((), data.dtype)
     return Constant(data, spread(inputs[1].array().astype(np.float64)), spread(zero_point))
+
+
+def _computed(function: Callable[..., Any]) -> Callable[[Node, Inputs, Value], Constant | None]:
+    """The arithmetic of shapes, loop counters and initial states."""
+
+    def fold(node: Node, inputs: Inputs, result: Value) -> Constant | None:
+        if math.prod(result.shape) > FOLDED_VALUES:
+            return None
+        try:
+            computed = function(node, *(value and value.array() for value in inputs))
+        except (IndexError, ValueError):  # the runtime will say what is wrong
+            return None
+        return Constant(np.broadcast_to(np.asarray(computed, result.dtype), result.shape))
+
+    return fold
 
 
 FOLDS: dict[str, Callable[[Node, Inputs, Value], Constant | None]] = {
@@ -69,6 +93,12 @@ FOLDS: dict[str, Callable[[Node, Inputs, Value], Constant | None]] = {
     "Size": _size,
     "Transpose": _transposed,
     "Cast": _cast,
+    "Add": _computed(lambda node, a, b: a + b),
+    "Sub": _computed(lambda node, a, b: a - b),
+    "Mul": _computed(lambda node, a, b: a * b),
+    "Expand": _computed(lambda node, x, shape: x),
+    "Concat": _computed(lambda node, *parts: np.concatenate(parts, node.attributes["axis"])),
+    "Gather": _computed(lambda node, x, indices: np.take(x, indices, node.attributes.get("axis", 0))),
     "DequantizeLinear": _dequantised,
     **dict.fromkeys(("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshaped),
 }

@@ -14,6 +14,8 @@ CONSTANT_VALUES = 2**31
 BATCH = 4096
 BATCH_VALUES = 2**31
 """Of one activation, for the whole batch."""
+EXACT_PHASES = 1024
+"""An exact bilinear resize takes a few operations for each different set of weights."""
 
 
 def check_shape(name: str, shape: Sequence[int], limit: int) -> None:

@@ -1,9 +1,10 @@
 """A model as ONNX nodes with known shapes and folded constants. Both file formats are read into this."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import onnx
@@ -14,6 +15,10 @@ Shape = tuple[int, ...]
 
 REAL_TYPES = ("float32", "float16", "float64")
 BYTE_TYPES = ("int8", "uint8")
+
+
+class Unsupported(Exception):
+    """This form of an operator runs on the host. The message says why."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +106,37 @@ class Node:
         return f"node '{self.name}' ({self.op})"
 
 
+class Kernel(Protocol):
+    """What runs a node that is not ONNX's."""
+
+    macs: int
+
+    def prepare(self) -> None:
+        """Raises an error that says why, if it cannot run."""
+
+    def run(self, inputs: list[Array]) -> list[Array]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class ForeignNode(Node):
+    kernel: Kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """Along `axis`, each output lies a `fraction` of the way from the input at `lower` to the one at `upper`."""
+
+    axis: int
+    lower: Array
+    upper: Array
+    fraction: Array
+
+
+def phases_of(blends: Sequence[Blend]) -> int:
+    """How many different sets of weights the outputs have."""
+    return math.prod(len(np.unique(blend.fraction)) for blend in blends)
+
+
 @dataclass(eq=False)
 class Network:
     opsets: dict[str, int]
@@ -112,6 +148,12 @@ class Network:
     """External weights that are absent. Placeholders stand in for them."""
     tflite: bool = False
     """Round as TFLite's reference kernels do."""
+    hosted: dict[Node, str] = field(default_factory=dict)
+    """The nodes that the reader has already found to be the host's, and why."""
+    tables: dict[str, Array] = field(default_factory=dict)
+    """For the result of a function between 8-bit tensors, the code that the format's kernel gives for each code."""
+    blends: dict[str, tuple[Blend, ...]] = field(default_factory=dict)
+    """For the result of a bilinear resize between 8-bit tensors, the weights of the format's kernel."""
 
     @property
     def opset(self) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 
 from gridbeat.npu.graph import Array
 
+CODES = np.arange(-128, 128)
 SMALLEST_SCALE = 1e-20
 
 

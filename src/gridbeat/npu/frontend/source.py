@@ -1,8 +1,13 @@
 """What every reader offers."""
 
-from typing import Protocol
+import difflib
+from collections.abc import Collection
+from typing import NoReturn, Protocol
 
-from gridbeat.npu.frontend.network import Network, Shape
+from gridbeat.errors import InputError
+from gridbeat.npu.frontend.actions import Outline
+from gridbeat.npu.frontend.network import Shape
+from gridbeat.npu.frontend.runtime import Runner
 from gridbeat.npu.graph import Signature
 
 
@@ -11,4 +16,13 @@ class Source(Protocol):
     """As the file declares them, with the batch axis; -1 is an unknown size."""
     outputs: list[Signature]
 
-    def build(self, shapes: dict[str, Shape]) -> Network: ...
+    def outline(self, shapes: dict[str, Shape]) -> Outline: ...
+
+    def untouched(self) -> Runner:
+        """The file as it is, in its format's own runtime. It shares nothing with the outline, and so can check it."""
+
+
+def refuse_end(name: str, known: Collection[str]) -> NoReturn:
+    close = ", ".join(map(repr, difflib.get_close_matches(name, known, cutoff=0.4)))
+    cure = f"the nearest names are {close}" if close else "`estimate` lists the layers' names"
+    raise InputError(f"--until {name!r}: no node of the model writes such a tensor; {cure}")

@@ -24,6 +24,11 @@ class Sliding:
     def extent(self) -> Shape:
         return tuple((taps - 1) * gap + 1 for taps, gap in zip(self.kernel, self.dilation, strict=True))
 
+    def past_end(self, sizes: Shape) -> list[int]:
+        """How far the last window reaches beyond an input of these sizes."""
+        axes = zip(self.output, self.stride, self.extent, self.before, sizes, strict=True)
+        return [(count - 1) * stride + extent - before - size for count, stride, extent, before, size in axes]
+
     def flat(self) -> "Sliding":
         """With a height of 1 if it has one axis."""
         ones, zeros = (1,) * (2 - len(self.kernel)), (0,) * (2 - len(self.kernel))
@@ -53,18 +58,20 @@ def sliding_of(attributes: dict[str, Any], sizes: Shape, kernel: Sequence[int]) 
 
 
 def transposed_sliding_of(attributes: dict[str, Any], sizes: Shape, kernel: Shape, output: Shape) -> Sliding:
-    """`before` is how much of the full result a transposed convolution crops."""
+    """`before` and `after` are how much of the full result a transposed convolution crops."""
     rank = len(sizes)
     strides, dilations = (tuple(attributes.get(name) or [1] * rank) for name in ("strides", "dilations"))
     mode = attributes.get("auto_pad", "NOTSET")
-    before = list(attributes.get("pads") or [0] * rank)[:rank]
+    pads = list(attributes.get("pads") or [0] * 2 * rank)
+    before, after = pads[:rank], pads[rank:]
     if "output_shape" in attributes or mode.startswith("SAME"):
         extra = attributes.get("output_padding") or [0] * rank
         for axis in range(rank):
             full = (sizes[axis] - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1 + extra[axis]
             total = max(full - output[axis], 0)
             before[axis] = total // 2 if mode == "SAME_UPPER" else total - total // 2
-    return Sliding(kernel, strides, dilations, tuple(before), (0,) * rank, output)
+            after[axis] = total - before[axis]
+    return Sliding(kernel, strides, dilations, tuple(before), tuple(after), output)
 
 
 def landing_taps(sliding: Sliding, sizes: Shape) -> int:

@@ -27,7 +27,7 @@ def _sums_before_softmax(outline: Outline) -> Iterator[Action]:
     for action in reversed(outline.actions):
         later = readers[action.output]
         private = later and action.output not in outline.network.outputs
-        adds = action.node.op == "Add" or isinstance(action, Rearrange)
+        adds = (action.node.op == "Add" and action.node not in outline.network.hosted) or isinstance(action, Rearrange)
         if adds and private and all(isinstance(reader, Normalise) or reader in found for reader in later):
             found.add(action)
             yield action
@@ -37,7 +37,7 @@ def add_masks_as_tensors(outline: Outline) -> None:
     """A constant mask would otherwise be folded into a bias, or go to the host for being infinite."""
     values = outline.network.values
     for action in list(_sums_before_softmax(outline)):
-        operands = [values[name] for name in action.node.inputs]
+        operands = [values[name] for name in action.node.reads]
         if action.node.op != "Add" or not all(value.static and value.dtype in REAL_TYPES for value in operands):
             continue
         constants = [value.constant.values() for value in operands if value.constant]

@@ -8,6 +8,7 @@ from gridbeat.npu.frontend.actions import (
     Concat,
     Function,
     Host,
+    Interpolate,
     Normalise,
     Outline,
     Pad,
@@ -50,7 +51,7 @@ def _selects(action: Action) -> bool:
 
 
 def _averages(action: Action) -> bool:
-    return isinstance(action, Pooling) or (isinstance(action, Reduce) and action.how == "mean")
+    return isinstance(action, Pooling | Interpolate) or (isinstance(action, Reduce) and action.how == "mean")
 
 
 def _fills(action: Action) -> list[float]:

@@ -1,16 +1,26 @@
 """Compound and quantised ONNX operators, spelt out as plain ones between DequantizeLinear and QuantizeLinear."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
+import onnx
 
+from gridbeat.errors import ModelError
+from gridbeat.npu.frontend.attributes import FLAG, WINDOW, Handled, handles
 from gridbeat.npu.frontend.builder import NetworkBuilder
-from gridbeat.npu.frontend.network import REAL_TYPES, Constant, Node, Value
+from gridbeat.npu.frontend.network import REAL_TYPES, Constant, Node, Unsupported, Value
+from gridbeat.npu.frontend.windows import sliding_of
 
-Rewrite = Callable[[NetworkBuilder, Node], bool]
-"""Adds the node's equivalent, or returns False to keep the node."""
+
+@dataclass(frozen=True)
+class Rewrite:
+    spell_out: Callable[[NetworkBuilder, Node], bool]
+    """Adds the node's equivalent, or returns False to keep the node."""
+    attributes: Handled = field(default_factory=handles)
 
 
 def _dequantise(builder: NetworkBuilder, node: Node, first: int, axis: int = 1) -> str:
@@ -26,7 +36,13 @@ def real_constant(builder: NetworkBuilder, codes: str, scale: Any, zero_point: A
     """Unlike DequantizeLinear, this takes a scale for each channel at any opset, and keeps all its digits."""
     data = builder.values[codes].array()
     along = [-1 if index == axis % max(data.ndim, 1) else 1 for index in range(data.ndim)]
-    spread = (np.broadcast_to(np.reshape(p, along), data.shape) for p in (np.asarray(scale, np.float64), zero_point))
+    try:
+        spread = [
+            np.broadcast_to(p if p.ndim == data.ndim > 1 else p.reshape(along), data.shape)
+            for p in (np.asarray(scale, np.float64), np.asarray(zero_point))
+        ]
+    except ValueError:
+        raise ModelError(f"the scales of '{codes}' do not suit its shape {data.shape}; quantise it again") from None
     name = builder.fresh(f"{codes}:real")
     builder.values[name] = Value(data.shape, "float32", Constant(data, *spread))
     return name
@@ -80,7 +96,7 @@ def _gemm(builder: NetworkBuilder, node: Node) -> bool:
 
 def _quantised_gemm(builder: NetworkBuilder, node: Node) -> bool:
     if not _constant(builder, node, 1, 4, 6):
-        return False
+        raise Unsupported("its scales or its bias are not constants")
     operands = [_dequantise(builder, node, 0), _dequantise(builder, node, 3, 1 - node.attributes.get("transB", 0))]
     bias = node.input(6) and _bias(builder, node, 6, node.attributes.get("alpha", 1.0))
     result = _general_product(builder, node, [*operands, bias], None if node.input(7) else node.outputs[0])
@@ -89,7 +105,7 @@ def _quantised_gemm(builder: NetworkBuilder, node: Node) -> bool:
 
 def _quantised_conv(builder: NetworkBuilder, node: Node) -> bool:
     if not _constant(builder, node, 1, 3, 4, 5, 8):
-        return False
+        raise Unsupported("its weights or scales are not constants")
     operands = [_dequantise(builder, node, 0), _dequantise(builder, node, 3, 0)]
     operands += [_bias(builder, node, 8)] if node.input(8) else []
     return _quantise(builder, node, _in_planes(builder, node, "Conv", operands), 6, node.inputs[0])
@@ -98,6 +114,43 @@ def _quantised_conv(builder: NetworkBuilder, node: Node) -> bool:
 def _quantised_binary(op: str, builder: NetworkBuilder, node: Node) -> bool:
     operands = [_dequantise(builder, node, 0, -2), _dequantise(builder, node, 3, -1)]
     return _quantise(builder, node, builder.emit(op, operands, node.name), 6, node.inputs[0])
+
+
+def _quantised_product(builder: NetworkBuilder, node: Node) -> bool:
+    """The arrays take one scale for the left operand, and one for each column of a constant matrix on the right."""
+    sizes = [math.prod(builder.values[name].shape) for name in node.inputs]
+    right = builder.values[node.input(3)]
+    by_column = bool(right.constant) and len(right.shape) == 2
+    if max(sizes[1:3] + sizes[6:] + ([] if by_column else sizes[4:6])) == 1:
+        return _quantised_binary("MatMul", builder, node)
+
+    def emit(op: str, *inputs: str, **attributes: Any) -> str:
+        return builder.emit(op, inputs, node.name, **attributes)
+
+    def real(index: int, by_row: bool) -> str:
+        value = emit("Cast", node.input(index), to=onnx.TensorProto.FLOAT)
+        one_axis = by_row and len(builder.values[value].shape) == 1 and sizes[index] > 1
+        return emit("Reshape", value, builder.constant([-1, 1], np.int64)) if one_axis else value
+
+    with builder.on_host("it has a scale for each row or each matrix"):
+        operands = (emit("Sub", real(at, False), real(at + 2, at == 0)) for at in (0, 3))
+        factor = emit("Div", emit("Mul", real(1, True), real(4, False)), real(6, True))
+        codes = emit("Add", emit("Mul", emit("MatMul", *operands), factor), real(7, True))
+        zero = builder.constant(0, builder.values[node.input(7)].dtype)
+        builder.emit("QuantizeLinear", [codes, builder.constant(1, np.float32), zero], node.name, node.outputs[0])
+    return True
+
+
+def _quantised_average(builder: NetworkBuilder, node: Node) -> bool:
+    """Unlike AveragePool, this counts what `ceil_mode` lets hang over the padding too."""
+    given, shape = dict(node.attributes), builder.values[node.inputs[0]].shape
+    if given.get("ceil_mode") and given.get("count_include_pad"):
+        sizes = shape[1:-1] if given.get("channels_last") else shape[2:]
+        sliding = sliding_of(given, sizes, given["kernel_shape"])
+        after = np.maximum(sliding.past_end(sizes), 0).tolist()
+        given |= {"ceil_mode": 0, "auto_pad": "NOTSET", "pads": [*sliding.before, *after]}
+        node = Node(onnx.helper.make_node("QLinearAveragePool", node.inputs, node.outputs, node.name, **given))
+    return _quantised_unary("AveragePool", builder, node)
 
 
 def _quantised_unary(op: str, builder: NetworkBuilder, node: Node) -> bool:
@@ -140,22 +193,6 @@ def _standard(builder: NetworkBuilder, node: Node) -> bool:
     return True
 
 
-def _dynamic(builder: NetworkBuilder, node: Node) -> bool:
-    """The chip's scales are fixed, so a scale for each sample gives way to calibration: the codes stay real."""
-    readers = builder.readers[node.outputs[0]]
-    products = ("MatMulInteger", "ConvInteger", "com.microsoft.MatMulIntegerToFloat")
-    if not readers or not all(reader.op in products and _fixed_weights(builder, reader) for reader in readers):
-        return False
-    builder.emit("Identity", node.inputs, node.name, node.outputs[0])
-    builder.constant(1, np.float32, node.outputs[1])
-    builder.constant(0, np.uint8, node.outputs[2])
-    return True
-
-
-def _fixed_weights(builder: NetworkBuilder, node: Node) -> bool:
-    return all(builder.array(name) is not None for name in node.inputs[1::2] if name)
-
-
 def _integer_product(op: str, axis: int, builder: NetworkBuilder, node: Node) -> bool:
     if builder.values[node.inputs[0]].dtype not in REAL_TYPES:
         return False
@@ -165,36 +202,47 @@ def _integer_product(op: str, axis: int, builder: NetworkBuilder, node: Node) ->
     return True
 
 
-def _real_product(places: tuple[int, int, int], builder: NetworkBuilder, node: Node) -> bool:
+def _real_product(places: tuple[int, int, int], builder: NetworkBuilder, node: Node, gain: float = 1.0) -> bool:
     """`places` are those of the weights' scale, their zero point and the bias among the inputs."""
     if builder.values[node.inputs[0]].dtype not in REAL_TYPES or not _constant(builder, node, 1, *places):
         return False
     scale, zero_point, bias = map(node.input, places)
     offset = builder.array(zero_point) if zero_point else 0
-    weights = real_constant(builder, node.inputs[1], builder.array(scale), offset, -1)
+    weights = real_constant(builder, node.inputs[1], builder.values[scale].array() * gain, offset, -1)
     _general_product(builder, node, [node.inputs[0], weights, bias], node.outputs[0])
     return True
 
 
-REWRITES: dict[str, Rewrite] = {
-    "DynamicQuantizeLinear": _dynamic,
-    "MatMulInteger": partial(_integer_product, "MatMul", -1),
-    "ConvInteger": partial(_integer_product, "Conv", 0),
-    "com.microsoft.DynamicQuantizeMatMul": partial(_real_product, (2, 3, 4)),
-    "com.microsoft.MatMulIntegerToFloat": partial(_real_product, (3, 5, 6)),
-    "Gemm": _gemm,
-    "QLinearConv": _quantised_conv,
-    "QLinearMatMul": partial(_quantised_binary, "MatMul"),
-    "com.microsoft.QGemm": _quantised_gemm,
-    "com.microsoft.QLinearConv": _quantised_conv,
-    "com.microsoft.QLinearAdd": partial(_quantised_binary, "Add"),
-    "com.microsoft.QLinearMul": partial(_quantised_binary, "Mul"),
-    "com.microsoft.QLinearConcat": _quantised_concat,
-    "com.microsoft.QLinearSoftmax": _quantised_softmax,
-    "com.microsoft.QuantizeLinear": _standard,
-    "com.microsoft.DequantizeLinear": _standard,
-    **{
-        f"com.microsoft.QLinear{op}": partial(_quantised_unary, op)
-        for op in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid")
-    },
+def _scaled_product(builder: NetworkBuilder, node: Node) -> bool:
+    """Once its dynamic scale is gone, the left operand's is a constant."""
+    gain = builder.array(node.input(2))
+    return gain is not None and gain.size == 1 and _real_product((3, 5, 6), builder, node, gain.item())
+
+
+CONVOLUTION = handles("group", channels_last=FLAG) | WINDOW
+GEMM = handles("alpha", "beta", transA=FLAG, transB=FLAG)
+REWRITES = {
+    "MatMulInteger": Rewrite(partial(_integer_product, "MatMul", -1)),
+    "ConvInteger": Rewrite(partial(_integer_product, "Conv", 0), CONVOLUTION),
+    "com.microsoft.DynamicQuantizeMatMul": Rewrite(partial(_real_product, (2, 3, 4))),
+    "com.microsoft.MatMulIntegerToFloat": Rewrite(_scaled_product),
+    "Gemm": Rewrite(_gemm, GEMM),
+    "QLinearConv": Rewrite(_quantised_conv, CONVOLUTION),
+    "QLinearMatMul": Rewrite(_quantised_product),
+    "com.microsoft.QGemm": Rewrite(_quantised_gemm, GEMM),
+    "com.microsoft.QLinearConv": Rewrite(_quantised_conv, CONVOLUTION),
+    "com.microsoft.QLinearAdd": Rewrite(partial(_quantised_binary, "Add")),
+    "com.microsoft.QLinearMul": Rewrite(partial(_quantised_binary, "Mul")),
+    "com.microsoft.QLinearConcat": Rewrite(_quantised_concat, handles("axis")),
+    "com.microsoft.QLinearSoftmax": Rewrite(_quantised_softmax, handles("axis", "opset")),
+    "com.microsoft.QuantizeLinear": Rewrite(_standard, handles("axis")),
+    "com.microsoft.DequantizeLinear": Rewrite(_standard, handles("axis")),
+    "com.microsoft.QLinearAveragePool": Rewrite(
+        _quantised_average, handles(ceil_mode=FLAG, count_include_pad=FLAG, channels_last=FLAG) | WINDOW
+    ),
+    "com.microsoft.QLinearGlobalAveragePool": Rewrite(
+        partial(_quantised_unary, "GlobalAveragePool"), handles(channels_last=FLAG)
+    ),
+    "com.microsoft.QLinearLeakyRelu": Rewrite(partial(_quantised_unary, "LeakyRelu"), handles("alpha")),
+    "com.microsoft.QLinearSigmoid": Rewrite(partial(_quantised_unary, "Sigmoid")),
 }

@@ -3,11 +3,13 @@
 import math
 
 import numpy as np
+import onnx
 
 from gridbeat.errors import ModelError
 from gridbeat.npu.frontend.actions import Action, Combine, Dequantise, Function, Normalise, Quantise, Rearrange, Scale
-from gridbeat.npu.frontend.network import BYTE_TYPES, REAL_TYPES, Constant, Value
-from gridbeat.npu.frontend.operators.registry import Site, Unsupported, operator
+from gridbeat.npu.frontend.attributes import handles
+from gridbeat.npu.frontend.network import BYTE_TYPES, REAL_TYPES, Constant, Unsupported, Value
+from gridbeat.npu.frontend.operators.registry import Site, operator
 from gridbeat.npu.frontend.quantisation import Quantisation
 
 COMBINATIONS = {"Add": "add", "Sum": "add", "Sub": "subtract", "Mul": "multiply", "Max": "max", "Min": "min"}
@@ -84,11 +86,16 @@ def _negation(site: Site) -> Action:
     return site.action(Scale, gain=-np.ones(1))
 
 
-@operator("BatchNormalization", on_chip="folded into the layer before, or the vector unit", on_host="training mode")
+@operator(
+    "BatchNormalization",
+    on_chip="folded into the layer before, or the vector unit",
+    on_host="training mode",
+    attributes=handles("epsilon", "momentum", spatial=(1,), training_mode=(0,)),
+)
 def _batch_normalisation(site: Site) -> Action:
     gamma, beta, mean, variance = (site.reals(index) for index in range(1, 5))
-    if site.get("training_mode") or gamma.ndim != 1:
-        raise Unsupported("it is in training mode, or not spatial")
+    if len(site.node.proto.output) > 1:  # before opset 14, this alone asks for the batch's own statistics
+        raise Unsupported("it is in training mode")
     if site.rank < 2 or {array.shape for array in (gamma, beta, mean, variance)} != {site.shape()[1:2]}:
         raise ModelError(f"{site.node} has parameters that do not suit its input of shape {site.shape()}; export again")
     gain = gamma / np.sqrt(variance + site.get("epsilon", 1e-5))
@@ -105,6 +112,7 @@ def _relu(site: Site) -> Action:
     on_chip="the clamp of the layer before, or the vector unit",
     on_host="bounds that are not constant",
     integers=True,
+    attributes=handles("min", "max"),
 )
 def _clip(site: Site) -> Action:
     bounds = site.parameter("min", 1, -math.inf), site.parameter("max", 2, math.inf)
@@ -129,17 +137,26 @@ FUNCTIONS = {
 }
 
 
-@operator("Sigmoid", "Tanh", "LeakyRelu", "Elu", "Abs", on_chip="the activation unit")
+@operator(
+    "Sigmoid", "Tanh", "LeakyRelu", "Elu", "Abs", on_chip="the activation unit, or a table", attributes=handles("alpha")
+)
 @operator(
     "Swish",
     "Gelu",
     "com.microsoft.Gelu",
     "com.microsoft.QuickGelu",
-    on_chip="the input times a gate from the activation unit; also where an exporter has spelt it out",
+    on_chip="the input times a gate from the activation unit, or a table; also where an exporter has spelt it out",
+    attributes=handles("alpha", approximate=("none", "tanh")),
 )
-@operator("HardSigmoid", "HardSwish", on_chip="the vector unit; also where an exporter has spelt it out")
+@operator(
+    "HardSigmoid",
+    "HardSwish",
+    on_chip="the vector unit, or a table; also where an exporter has spelt it out",
+    attributes=handles("alpha", "beta"),
+)
 def _function(site: Site) -> Action:
     name, alpha, beta = FUNCTIONS[site.node.op]
+    name = "gelu_by_tanh" if site.get("approximate") == "tanh" else name
     return site.action(Function, name=name, alpha=site.get("alpha", alpha), beta=site.get("beta", beta))
 
 
@@ -150,7 +167,11 @@ def _prelu(site: Site) -> Action:
     return site.action(Combine, inputs=site.node.inputs, how="prelu")
 
 
-@operator("Softmax", on_chip="the activation unit, on any axis; before opset 13, on all axes from `axis` on together")
+@operator(
+    "Softmax",
+    on_chip="the activation unit, on any axis; before opset 13, on all axes from `axis` on together",
+    attributes=handles("axis"),
+)
 def _softmax(site: Site) -> Action:
     if site.network.opset < 13:
         return site.action(Normalise, axes=tuple(range(site.get("axis", 1) % site.rank, site.rank)))
@@ -163,6 +184,7 @@ def _softmax(site: Site) -> Action:
     on_chip="nothing: they fix a tensor's scale. A change of scale takes the vector unit",
     on_host="activations that are not 8-bit, or have more than one scale",
     integers=True,
+    attributes=handles("axis", "block_size", "output_dtype", "saturate", precision=(0, onnx.TensorProto.FLOAT)),
 )
 def _quantisation(site: Site) -> Action:
     quantises = site.node.op == "QuantizeLinear"
@@ -182,6 +204,7 @@ def _quantisation(site: Site) -> Action:
     on_chip="nothing, between real types or from 8-bit integers",
     on_host="other types",
     integers=True,
+    attributes=handles("to", "saturate", "round_mode"),
 )
 def _cast(site: Site) -> Action:
     source, target = (site.network.values[name].dtype for name in (site.node.inputs[0], site.node.outputs[0]))

@@ -5,7 +5,9 @@ import numpy as np
 from gridbeat.errors import ModelError
 from gridbeat.npu.frontend import limits
 from gridbeat.npu.frontend.actions import Action, Convolve, Dense, Pooling, Product, Reduce
-from gridbeat.npu.frontend.operators.registry import Site, Unsupported, operator
+from gridbeat.npu.frontend.attributes import FLAG, WINDOW, handles
+from gridbeat.npu.frontend.network import Unsupported
+from gridbeat.npu.frontend.operators.registry import Site, operator
 from gridbeat.npu.frontend.windows import Sliding, sliding_of, transposed_sliding_of
 
 
@@ -19,7 +21,7 @@ def _check_reach(site: Site, sliding: Sliding) -> None:
     axes = zip(site.shape()[2:], sliding.before, sliding.after, sliding.extent, sliding.stride, strict=True)
     spread = site.node.op == "ConvTranspose"
     sizes = [
-        max(size * stride if spread else stride, size + before + after, extent)
+        max(size * stride, size + before, extent) if spread else max(stride, size + before + after, extent)
         for size, before, after, extent, stride in axes
     ]
     limits.check_shape(f"{site.node.inputs[0]} as padded", (*site.shape()[:2], *sizes), limits.CONSTANT_VALUES)
@@ -30,6 +32,7 @@ def _check_reach(site: Site, sliding: Sliding) -> None:
     "ConvTranspose",
     on_chip="the arrays: 1-D or 2-D, with any groups, stride, dilation and padding",
     on_host="3-D; weights that are not constant",
+    attributes=handles("group", "output_padding", "output_shape") | WINDOW,
 )
 def _convolution(site: Site) -> Action:
     _one_or_two_axes(site)
@@ -37,7 +40,8 @@ def _convolution(site: Site) -> Action:
     shape = weights.data.shape
     bias = site.reals(2).ravel() if site.node.input(2) else np.zeros(1)
     channels = shape[0] if transposed else shape[1] * groups
-    if channels != site.shape()[1] or shape[0] % groups or bias.size not in (1, site.output_shape[1]):
+    fits = groups > 0 and channels == site.shape()[1] and tuple(site.get("kernel_shape", shape[2:])) == shape[2:]
+    if not fits or shape[0] % groups or bias.size not in (1, site.output_shape[1]):
         raise ModelError(
             f"{site.node} has weights of shape {shape} in {groups} groups and {bias.size} biases, "
             f"which do not suit its input of shape {site.shape()}; check the input's size, or export again"
@@ -47,8 +51,6 @@ def _convolution(site: Site) -> Action:
     else:
         sliding = sliding_of(site.node.attributes, site.shape()[2:], shape[2:])
     _check_reach(site, sliding)
-    if sliding.output != site.output_shape[2:]:
-        raise ModelError(f"{site.node} has a window that does not fit its input of shape {site.shape()}; enlarge that")
     return site.action(
         Convolve, weights=weights, sliding=sliding, groups=groups, transposed=transposed, bias=bias, axis=1
     )
@@ -74,6 +76,7 @@ def _product(site: Site) -> Action:
     on_chip="the vector unit: 1-D or 2-D, with any padding, dilation and `ceil_mode`",
     on_host="3-D; the indices output; a window that is all padding",
     integers=True,
+    attributes=handles("storage_order", ceil_mode=FLAG, count_include_pad=FLAG) | WINDOW,
 )
 def _pooling(site: Site) -> Action:
     _one_or_two_axes(site)
@@ -93,7 +96,13 @@ def _global_pooling(site: Site) -> Action:
     return site.action(Reduce, how="max" if "Max" in site.node.op else "mean", axes=tuple(range(2, site.rank)))
 
 
-@operator("ReduceMean", "ReduceSum", "ReduceMax", on_chip="the vector unit, over any axes")
+@operator(
+    "ReduceMean",
+    "ReduceSum",
+    "ReduceMax",
+    on_chip="the vector unit, over any axes",
+    attributes=handles("axes", keepdims=FLAG, noop_with_empty_axes=FLAG),
+)
 def _reduction(site: Site) -> Action:
     axes = site.parameter("axes", 1) or ([] if site.get("noop_with_empty_axes") else range(site.rank))
     how = site.node.op.removeprefix("Reduce").lower()

@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from gridbeat.errors import ModelError
 from gridbeat.npu.frontend.actions import Action, Concat, Pad, Permute, Rearrange, Reindexing, Reshape, Take
-from gridbeat.npu.frontend.operators.registry import Site, Unsupported, operator
-from gridbeat.npu.graph import Array
+from gridbeat.npu.frontend.attributes import handles
+from gridbeat.npu.frontend.network import Unsupported
+from gridbeat.npu.frontend.operators.registry import Site, operator
 
 VIEW = "a view, copied only if its reader needs that"
 MINUS_INFINITY = -65504.0
@@ -20,26 +20,46 @@ def _moved(site: Site, *reindexings: Reindexing) -> Action:
     return site.action(Rearrange, reindexings=reindexings)
 
 
-@operator("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", on_chip=VIEW, integers=True)
+@operator(
+    "Reshape",
+    "Flatten",
+    "Squeeze",
+    "Unsqueeze",
+    "Identity",
+    on_chip=VIEW,
+    integers=True,
+    attributes=handles("axis", "axes", "allowzero"),
+)
 def _reshape(site: Site) -> Action:
     if math.prod(site.shape()) != math.prod(site.output_shape):
         raise ModelError(f"{site.node} cannot reshape {site.shape()} to {site.output_shape}; check the input's size")
     return _moved(site)
 
 
-@operator("Dropout", on_chip="nothing", on_host="training mode; the mask output")
+@operator("Dropout", on_chip="nothing", on_host="training mode; the mask output", attributes=handles("ratio", "seed"))
 def _dropout(site: Site) -> Action:
     if site.parameter("training_mode", 2):
         raise Unsupported("it is in training mode")
     return _moved(site)
 
 
-@operator("Transpose", on_chip=f"{VIEW}; a channel shuffle is folded into the next weights", integers=True)
+@operator(
+    "Transpose",
+    on_chip=f"{VIEW}; a channel shuffle is folded into the next weights",
+    integers=True,
+    attributes=handles("perm"),
+)
 def _transpose(site: Site) -> Action:
     return _moved(site, Permute(tuple(site.get("perm", range(site.rank)[::-1]))))
 
 
-@operator("Slice", on_chip=VIEW, on_host="bounds that are not constant", integers=True)
+@operator(
+    "Slice",
+    on_chip=VIEW,
+    on_host="bounds that are not constant",
+    integers=True,
+    attributes=handles("starts", "ends", "axes"),
+)
 def _slice(site: Site) -> Action:
     starts, ends = site.parameter("starts", 1), site.parameter("ends", 2)
     axes, strides = site.parameter("axes", 3, range(len(starts))), site.parameter("steps", 4, [1] * len(starts))
@@ -50,7 +70,7 @@ def _slice(site: Site) -> Action:
     return _moved(site, *reindexings)
 
 
-@operator("Split", on_chip=VIEW, integers=True)
+@operator("Split", on_chip=VIEW, integers=True, attributes=handles("axis", "split", "num_outputs"))
 def _split(site: Site) -> list[Action]:
     axis = site.get("axis", 0) % site.rank
     ends = list(itertools.accumulate(site.network.values[name].shape[axis] for name in site.node.outputs))
@@ -60,7 +80,7 @@ def _split(site: Site) -> list[Action]:
     ]
 
 
-@operator("Gather", on_chip=VIEW, on_host="indices that are not constant", integers=True)
+@operator("Gather", on_chip=VIEW, on_host="indices that are not constant", integers=True, attributes=handles("axis"))
 def _gather(site: Site) -> Action:
     axis, indices = site.get("axis", 0) % site.rank, site.weights(1).data.ravel().astype(np.int64)
     size = site.shape()[axis]
@@ -76,7 +96,9 @@ def _repeat(site: Site) -> Action:
     return _moved(site, Reshape(shape), *(Take(axis, np.arange(new) % old) for axis, (old, new) in sizes if new != old))
 
 
-@operator("DepthToSpace", "SpaceToDepth", on_chip=VIEW, integers=True)
+@operator(
+    "DepthToSpace", "SpaceToDepth", on_chip=VIEW, integers=True, attributes=handles("blocksize", mode=("DCR", "CRD"))
+)
 def _blocks(site: Site) -> Action:
     (batch, _, height, width), block = site.shape(), site.get("blocksize")
     channel_first = site.get("mode") == "CRD"
@@ -89,7 +111,7 @@ def _blocks(site: Site) -> Action:
     return _moved(site, Reshape((batch, block, block, channels, height, width)), Permute((0, 3, 4, 1, 5, 2)))
 
 
-@operator("Concat", on_chip="a strided copy, on any axis", integers=True)
+@operator("Concat", on_chip="a strided copy, on any axis", integers=True, attributes=handles("axis"))
 def _concat(site: Site) -> Action:
     parts = [name for name in site.node.inputs if 0 not in site.network.values[name].shape]
     return site.action(Concat, inputs=parts, axis=site.get("axis") % len(site.output_shape))
@@ -100,11 +122,14 @@ def _concat(site: Site) -> Action:
     on_chip="zeros are folded into a convolution that follows; otherwise a strided copy, in any mode",
     on_host="amounts or a value that are not constant",
     integers=True,
+    attributes=handles("pads", "value", mode=("constant", "reflect", "edge", "wrap")),
 )
 def _pad(site: Site) -> Action:
     pads, axes = site.parameter("pads", 1), site.parameter("axes", 3, range(site.rank))
     widths = np.zeros((site.rank, 2), np.int64)
     widths[list(axes)] = np.reshape(pads, (2, -1)).T
+    if (site.shape() + np.minimum(widths, 0).sum(axis=1)).min(initial=1) < 1:
+        raise Unsupported("it crops its whole input away")
     mode = site.get("mode", "constant")
     if mode == "constant":
         fill = float(np.ravel(site.parameter("value", 2, 0.0))[0])
@@ -119,58 +144,3 @@ def _pad(site: Site) -> Action:
         kept = np.arange(max(-before, 0), size + min(after, 0))
         reindexings.append(Take(axis, np.pad(kept, (max(before, 0), max(after, 0)), mode)))
     return _moved(site, *reindexings)
-
-
-@operator(
-    "Resize",
-    "Upsample",
-    on_chip="nearest, by any factor: a strided copy",
-    on_host="linear and cubic; `tf_crop_and_resize`",
-    integers=True,
-)
-def _resize(site: Site) -> Action:
-    if site.get("mode", "nearest") != "nearest":
-        raise Unsupported(f"its mode is {site.get('mode')}")
-    legacy = site.network.opset < 11
-    axes = [axis % site.rank for axis in site.get("axes", range(site.rank))]
-    scales = np.array(site.parameter("scales", 1 if legacy else 2) or [], np.float32)
-    if not scales.size:
-        scales = np.divide(site.parameter("sizes", 3), [site.shape()[axis] for axis in axes], dtype=np.float32)
-        if (policy := site.get("keep_aspect_ratio_policy", "stretch")) != "stretch":
-            scales[:] = scales.min() if policy == "not_larger" else scales.max()
-    reindexings = []
-    for axis, scale in zip(axes, scales, strict=True):
-        old, new = site.shape()[axis], site.output_shape[axis]
-        if scale != 1:
-            transform = "asymmetric" if legacy else site.get("coordinate_transformation_mode", "half_pixel")
-            rounding = ("ceil" if scale < 1 else "floor") if legacy else site.get("nearest_mode", "round_prefer_floor")
-            nearest = NEAREST[rounding](_coordinates(transform, old, new, scale))
-            reindexings.append(Take(axis, np.clip(nearest, 0, old - 1).astype(np.int64)))
-    return _moved(site, *reindexings)
-
-
-NEAREST: dict[str, Callable[[Array], Array]] = {
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-}
-
-
-def _coordinates(transform: str, old: int, new: int, scale: np.float32) -> Array:
-    """Where each output falls in the input. In float32, as runtimes work it out, since ties decide pixels."""
-    x = np.arange(new, dtype=np.float32)
-    match transform:
-        case "asymmetric":
-            return x / scale
-        case "align_corners":
-            return x * (old - 1) / max(new - 1, 1)
-        case "pytorch_half_pixel" if new == 1:
-            return x
-        case "half_pixel" | "pytorch_half_pixel":
-            return (x + 0.5) / scale - 0.5
-        case "tf_half_pixel_for_nn":
-            return (x + 0.5) / scale
-        case "half_pixel_symmetric":
-            return old / 2 * (1 - new / (scale * old)) + (x + 0.5) / scale - 0.5
-    raise Unsupported(f"its coordinates are {transform}")

@@ -4,15 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from gridbeat.npu.frontend.actions import Action, Host
-from gridbeat.npu.frontend.network import BYTE_TYPES, REAL_TYPES, Constant, Network, Node, Shape
+from gridbeat.npu.frontend.actions import Action, Host, Outline
+from gridbeat.npu.frontend.attributes import NONE, Handled, require_handled
+from gridbeat.npu.frontend.network import BYTE_TYPES, REAL_TYPES, Constant, Network, Node, Shape, Unsupported
 from gridbeat.npu.graph import Array
 
 S = TypeVar("S", bound=Action)
-
-
-class Unsupported(Exception):
-    """This form of the operator runs on the host. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -70,16 +67,17 @@ class Operator:
     on_host: str
     integers: bool
     """Whether it takes int8 and uint8 tensors as well as real ones."""
+    attributes: Handled
 
 
 OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    *names: str, on_chip: str, on_host: str = "", integers: bool = False
+    *names: str, on_chip: str, on_host: str = "", integers: bool = False, attributes: Handled = NONE
 ) -> Callable[[Translation], Translation]:
     def register(translation: Translation) -> Translation:
-        OPERATORS.update(dict.fromkeys(names, Operator(translation, on_chip, on_host, integers)))
+        OPERATORS.update(dict.fromkeys(names, Operator(translation, on_chip, on_host, integers, attributes)))
         return translation
 
     return register
@@ -89,12 +87,21 @@ def on_host(node: Node, reason: str) -> Host:
     return Host(node=node, inputs=node.reads, output=node.outputs[0], reason=reason)
 
 
-def translate(network: Network, node: Node, used: set[str]) -> list[Action]:
+def translated(network: Network) -> Outline:
+    used = {name for node in network.nodes for name in node.reads} | set(network.outputs)
+    actions = [action for node in network.nodes for action in _translate(network, node, used)]
+    return Outline(network, actions, {name: value.shape for name, value in network.values.items()})
+
+
+def _translate(network: Network, node: Node, used: set[str]) -> list[Action]:
     """The actions that write those of the node's outputs that are `used`."""
     try:
+        if node in network.hosted:
+            raise Unsupported(network.hosted[node])
         if node.op not in OPERATORS:
             raise Unsupported("the chip has no such operator")
         entry = OPERATORS[node.op]
+        require_handled(node, entry.attributes)
         wanted = [name for name in node.outputs if name in used]
         for name in [*(name for name in node.reads if network.values[name].constant is None), *wanted]:
             value = network.values[name]

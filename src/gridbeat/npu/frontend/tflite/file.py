@@ -1,123 +1,195 @@
 """Reads a TFLite file as ONNX nodes. A quantised operator becomes a real one between dequantise and quantise."""
 
+import itertools
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import numpy as np
-import tflite
 
 from gridbeat.errors import ModelError
 from gridbeat.npu.frontend import limits
+from gridbeat.npu.frontend.actions import Host, Outline
 from gridbeat.npu.frontend.builder import NetworkBuilder
-from gridbeat.npu.frontend.network import Network, Shape
-from gridbeat.npu.frontend.tflite.call import Call, Stored, names_of
-from gridbeat.npu.frontend.tflite.operators import OPERATORS
+from gridbeat.npu.frontend.network import Network, Node, Shape, Unsupported
+from gridbeat.npu.frontend.operators import translated
+from gridbeat.npu.frontend.recurrence import check_steps
+from gridbeat.npu.frontend.runtime import Runner
+from gridbeat.npu.frontend.source import refuse_end
+from gridbeat.npu.frontend.tflite.call import Call, Stored
+from gridbeat.npu.frontend.tflite.host import CALLERS, NUMPY_TYPES, add_host_node
+from gridbeat.npu.frontend.tflite.litert import Excerpts, Interpreter
+from gridbeat.npu.frontend.tflite.registry import translate
+from gridbeat.npu.frontend.tflite.schema import FileTensor, Subgraph, parse
 from gridbeat.npu.graph import Array, Signature
 
 OPSET = 20
-TYPES = {code: name.lower() for code, name in names_of(tflite.TensorType).items()}
-READABLE_TYPES = ("float32", "float16", "int8", "uint8", "int32", "int64", "bool")
-OPTIONS = names_of(tflite.BuiltinOptions)
-OPERATOR_NAMES = names_of(tflite.BuiltinOperator)
-
-
-@dataclass(frozen=True)
-class _Operator:
-    kind: str
-    inputs: list[int]
-    outputs: list[int]
-    options: Any
+PACKED_BITS = {"int4": 4, "int2": 2}
+DEEPEST_LOOP = 4
 
 
 class TfliteFile:
-    def __init__(self, content: bytes) -> None:
-        if content[4:8] != b"TFL3":
-            raise ModelError("this is not a TFLite model; convert or download it again")
-        self._content = content
-        self._model = tflite.Model.GetRootAs(content)
-        graph = self._model.Subgraphs(0)
-        limits.check_nodes(graph.OperatorsLength())
-        if graph.TensorsLength() > len(content) // 4:
-            raise ValueError("it lists more tensors than it has room for")
-        self._tensors = [graph.Tensors(index) for index in range(graph.TensorsLength())]
-        self._operators = [self._operator(graph.Operators(index)) for index in range(graph.OperatorsLength())]
-        self._ends = _vector(graph.InputsAsNumpy()).tolist(), _vector(graph.OutputsAsNumpy()).tolist()
-        self._names = _unique_names(self._tensors, [*self._ends[0], *self._ends[1]])
-        self.inputs, self.outputs = ([self._declared(index) for index in end] for end in self._ends)
-        for operator in self._operators:
-            if operator.kind not in OPERATORS:
-                raise ModelError(
-                    f"node '{self._names[operator.outputs[0]]}' is a {operator.kind}, a TFLite operator that gridbeat "
-                    "does not support; cut the model before it, or export to ONNX to run it on the host"
-                )
+    def __init__(self, content: bytes, until: tuple[str, ...] = (), strict: bool = False) -> None:
+        self._content, self._strict, self._is_cut = content, strict, bool(until)
+        self._graphs, self._excerpts = parse(content), Excerpts(content)
+        main = self._graphs[0]
+        self._names = _unique_names(main)
+        self._outputs = self._ends(until) if until else main.outputs
+        self._operators, read = _needed(main, self._outputs)
+        self._inputs = [index for index in main.inputs if index in read or not until]
+        self.inputs, self.outputs = ([self._declared(index) for index in end] for end in (self._inputs, self._outputs))
 
-    def build(self, shapes: dict[str, Shape]) -> Network:
-        builder = NetworkBuilder(Network({"": OPSET}, tflite=True), set(self._names))
-        for signature in self.inputs:
-            builder.input(signature.name, shapes[signature.name], signature.dtype)
-        for operator in self._operators:
-            inputs = [self._stored(builder, index) if index >= 0 else None for index in operator.inputs]
-            outputs = [self._stored(builder, index) for index in operator.outputs]
-            OPERATORS[operator.kind](Call(builder, operator.kind, inputs, outputs, operator.options))
-        return builder.finish([output.name for output in self.outputs])
+    def outline(self, shapes: dict[str, Shape]) -> Outline:
+        """If the chip lacks any part of an operator's translation, the whole operator goes to LiteRT."""
+        hosted: dict[str, str] = {}
+        while True:
+            builder = NetworkBuilder(Network({"": OPSET}, tflite=True), set(self._names))
+            for signature in self.inputs:
+                builder.input(signature.name, shapes[signature.name], signature.dtype)
+            reader = _Reader(builder, self._graphs, self._excerpts, hosted, self._strict)
+            reader.add(0, self._operators, self._names)
+            for index in self._outputs:
+                reader.stored(self._graphs[0], index, self._names)
+            outline = translated(builder.finish([output.name for output in self.outputs]))
+            on_host = (action for action in outline.actions if isinstance(action, Host))
+            lacking = {reader.owners[each.node]: each.reason for each in on_host if each.node in reader.owners}
+            if not lacking:
+                return outline
+            hosted |= lacking
 
-    def _operator(self, operator: Any) -> _Operator:
-        code = self._model.OperatorCodes(operator.OpcodeIndex())
-        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
-        kind = (code.CustomCode() or b"").decode(errors="replace") or OPERATOR_NAMES.get(number, f"operator {number}")
-        options = None
-        if operator.BuiltinOptionsType() in OPTIONS and (table := operator.BuiltinOptions()):
-            options = getattr(tflite, OPTIONS[operator.BuiltinOptionsType()])()
-            options.Init(table.Bytes, table.Pos)
-        inputs, outputs = (_vector(end).tolist() for end in (operator.InputsAsNumpy(), operator.OutputsAsNumpy()))
-        return _Operator(kind, inputs, outputs, options)
+    def untouched(self) -> Runner:
+        def content() -> bytes:
+            if not self._is_cut:
+                return self._content
+            main = self._graphs[0]
+            inputs = {index: main.tensors[index].shape for index in self._inputs}
+            calls = any(main.operators[index].kind.startswith(CALLERS) for index in self._operators)
+            return self._excerpts.of(0, self._operators, inputs, self._outputs, {}, calls)
+
+        return _Untouched(content, *([each.name for each in end] for end in (self.inputs, self.outputs)))
+
+    def _ends(self, until: tuple[str, ...]) -> list[int]:
+        main = self._graphs[0]
+        written = [index for operator in main.operators for index in operator.outputs]
+        known = {main.tensors[index].name: index for index in written} | {self._names[i]: i for i in written}
+        return list(dict.fromkeys(known[name] if name in known else refuse_end(name, known) for name in until))
 
     def _declared(self, index: int) -> Signature:
-        tensor = self._tensors[index]
-        shape = tensor.ShapeSignatureAsNumpy() if tensor.ShapeSignatureLength() else tensor.ShapeAsNumpy()
-        sizes = tuple(size if size > 0 else -1 for size in _vector(shape).tolist())
-        return Signature(self._names[index], sizes, TYPES[tensor.Type()])
-
-    def _stored(self, builder: NetworkBuilder, index: int) -> Stored:
-        tensor, name = self._tensors[index], self._names[index]
-        dtype = TYPES[tensor.Type()]
-        if dtype not in READABLE_TYPES or tensor.Sparsity():
-            raise ModelError(
-                f"tensor '{name}' is {'sparse' if tensor.Sparsity() else dtype}; "
-                "convert the model to dense float32, int8 or uint8"
-            )
-        if name not in builder.values and (data := self._data(tensor.Buffer())).size:
-            shape = tuple(_vector(tensor.ShapeAsNumpy()).tolist())
-            limits.check_shape(name, shape, limits.CONSTANT_VALUES)
-            if data.size != math.prod(shape) * np.dtype(dtype).itemsize:
-                raise ModelError(f"tensor '{name}' has no data for its shape {shape}; convert the model again")
-            builder.constant(data.view(dtype).reshape(shape), name=name)
-        how = tensor.Quantization()
-        if how is None or not how.ScaleLength() or dtype.startswith("float"):
-            return Stored(name, dtype)
-        zero_point = how.ZeroPointAsNumpy() if how.ZeroPointLength() else np.zeros(1, np.int64)
-        return Stored(name, dtype, how.ScaleAsNumpy(), zero_point, how.QuantizedDimension())
-
-    def _data(self, index: int) -> Array:
-        buffer = self._model.Buffers(index)
-        if buffer.Offset() > 1:
-            return np.frombuffer(self._content, np.uint8, buffer.Size(), buffer.Offset())
-        return _vector(buffer.DataAsNumpy())
+        tensor, name = self._graphs[0].tensors[index], self._names[index]
+        if tensor.dtype not in NUMPY_TYPES:
+            raise ModelError(f"'{name}' is {tensor.dtype}, and a model's inputs and outputs must be plain numbers")
+        return Signature(name, tuple(size if size > 0 else -1 for size in tensor.signature), tensor.dtype)
 
 
-def _vector(field: Any) -> Array:
-    """The schema gives 0 for a vector that is absent."""
-    return field if isinstance(field, np.ndarray) else np.empty(0, np.uint8)
+class _Untouched:
+    def __init__(self, content: Callable[[], bytes], inputs: list[str], outputs: list[str]) -> None:
+        self._content, self.inputs, self._outputs = content, inputs, outputs
+
+    @cached_property
+    def _interpreter(self) -> Interpreter:
+        return Interpreter(self._content(), exact=False)
+
+    def run(self, feeds: dict[str, Array]) -> dict[str, Array]:
+        return dict(zip(self._outputs, self._interpreter.run([feeds[name] for name in self.inputs]), strict=True))
 
 
-def _unique_names(tensors: list[Any], ends: list[int]) -> list[str]:
+class _Reader:
+    """Adds operators to a network, and unrolls the loops whose lengths are constant."""
+
+    def __init__(
+        self, builder: NetworkBuilder, graphs: list[Subgraph], excerpts: Excerpts, hosted: dict[str, str], strict: bool
+    ) -> None:
+        self._builder, self._graphs, self._excerpts = builder, graphs, excerpts
+        self._hosted, self._strict = hosted, strict
+        self._stacks: dict[str, list[str]] = {}
+        self.owners: dict[Node, str] = {}
+        """The name of the operator that each translated node is a part of."""
+
+    def add(self, subgraph: int, operators: Iterable[int], names: list[str], depth: int = 0) -> None:
+        graph, nodes = self._graphs[subgraph], self._builder.network.nodes
+        for position in operators:
+            operator, start = graph.operators[position], len(nodes)
+            inputs = [self.stored(graph, index, names) if index >= 0 else None for index in operator.inputs]
+            outputs = [Stored(names[index], index, graph.tensors[index]) for index in operator.outputs]
+            call = Call(self._builder, operator, inputs, outputs, self._strict, self._stacks)
+            try:
+                if call.name in self._hosted:
+                    raise Unsupported(self._hosted[call.name])
+                if operator.kind == "WHILE" and depth < DEEPEST_LOOP:
+                    self._unroll(call, depth)
+                else:
+                    translate(call)
+                    self.owners |= dict.fromkeys(nodes[start:], call.name)
+            except Unsupported as reason:
+                del nodes[start:]
+                add_host_node(call, self._excerpts, subgraph, position, str(reason))
+
+    def stored(self, graph: Subgraph, index: int, names: list[str]) -> Stored:
+        tensor, name = graph.tensors[index], names[index]
+        readable = not tensor.oddity and (tensor.dtype in NUMPY_TYPES or tensor.dtype in PACKED_BITS)
+        if name not in self._builder.values and tensor.data.size and readable and not tensor.is_state:
+            self._builder.constant(_array(tensor, name), name=name)
+        return Stored(name, index, tensor)
+
+    def _unroll(self, call: Call, depth: int) -> None:
+        condition, body = call.option("CondSubgraphIndex"), call.option("BodySubgraphIndex")
+        values = [call.stored(index).name for index in range(len(call.inputs))]
+        call.require(0 < min(condition, body) <= max(condition, body) < len(self._graphs), "a condition and a body")
+        sizes = {
+            len(end) for end in (self._graphs[condition].inputs, self._graphs[body].inputs, self._graphs[body].outputs)
+        }
+        call.require(sizes == {len(values)} == {len(call.outputs)}, "as many values as its condition and its body")
+        for turn in itertools.count():
+            goes_on = self._builder.array(self._inline(condition, values, f"{call.name}/{turn}?", depth)[0])
+            if goes_on is None:
+                raise Unsupported("the number of its turns depends on the data")
+            if not goes_on.any():
+                break
+            check_steps(turn + 1)
+            limits.check_nodes(len(self._builder.network.nodes))
+            values = self._inline(body, values, f"{call.name}/{turn}", depth)
+        for index, value in enumerate(values):
+            call.keep(value, index)
+
+    def _inline(self, subgraph: int, inputs: list[str], prefix: str, depth: int) -> list[str]:
+        graph = self._graphs[subgraph]
+        names = [self._builder.fresh(f"{prefix}/{name.rpartition('/')[2]}") for name in _unique_names(graph)]
+        for index, name in zip(graph.inputs, inputs, strict=True):
+            names[index] = name
+        self.add(subgraph, _needed(graph, graph.outputs)[0], names, depth + 1)
+        return [self.stored(graph, index, names).name for index in graph.outputs]
+
+
+def _needed(graph: Subgraph, outputs: list[int]) -> tuple[list[int], set[int]]:
+    """The operators that the outputs depend on, and all the tensors."""
+    wanted, kept = set(outputs), []
+    for position, operator in reversed(list(enumerate(graph.operators))):
+        if wanted.intersection(operator.outputs):
+            kept.append(position)
+            wanted.update(operator.inputs)
+    return kept[::-1], wanted
+
+
+def _array(tensor: FileTensor, name: str) -> Array:
+    """Narrow integers are packed from the low bits up, and come out as int8."""
+    limits.check_shape(name, tensor.shape, limits.CONSTANT_VALUES)
+    count, bits = math.prod(tensor.shape), PACKED_BITS.get(tensor.dtype) or 8 * np.dtype(tensor.dtype).itemsize
+    if tensor.data.size != -(-count * bits // 8) or count < 0:
+        raise ModelError(f"tensor '{name}' has no data for its shape {tensor.shape}; convert the model again")
+    if bits >= 8:
+        return tensor.data.view(tensor.dtype).reshape(tensor.shape)
+    raised = tensor.data[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+    return (raised.view(np.int8) >> (8 - bits)).ravel()[:count].reshape(tensor.shape)
+
+
+def _unique_names(graph: Subgraph) -> list[str]:
     """A converter joins the names of all that it fused with semicolons. Only inputs and outputs keep them all."""
+    ends = [*graph.inputs, *graph.outputs]
     names: dict[int, str] = {}
     taken: set[str] = set()
-    for index in dict.fromkeys([*ends, *range(len(tensors))]):
-        name = (tensors[index].Name() or b"").decode(errors="replace")
+    for index in dict.fromkeys([*ends, *range(len(graph.tensors))]):
+        name = graph.tensors[index].name
         name = name if index in ends else name.partition(";")[0]
         names[index] = name if name and name not in taken else f"{name or 'tensor'}#{index}"
         taken.add(names[index])
-    return [names[index] for index in range(len(tensors))]
+    return [names[index] for index in range(len(graph.tensors))]

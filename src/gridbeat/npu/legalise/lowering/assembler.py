@@ -1,5 +1,9 @@
 """Collects a segment's layers, and moves a value into whatever arrangement its reader needs."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from gridbeat.npu.frontend.network import Shape
@@ -35,7 +39,8 @@ class Assembler:
         self.reader = ""
         """The node being lowered."""
         self._tensor_names, self._layer_names = tensor_names, layer_names
-        self._arranged: list[tuple[View, Arrangement, Tensor]] = []
+        self._arranged: dict[object, list[tuple[View, Tensor]]] = defaultdict(list)
+        self._collected: list[Operation] | None = None
 
     def tensor(self, name: str, shape: tuple[int, int, int, int], quantisation: Quantisation) -> Tensor:
         return Tensor(self._tensor_names.claim(name), shape, quantisation.scale, quantisation.zero_point)
@@ -47,8 +52,18 @@ class Assembler:
         return tensor
 
     def layer(self, name: str, kind: LayerKind, operations: list[Operation], macs: int = 0) -> str:
+        if self._collected is not None:
+            self._collected += operations
+            return name
         self.layers.append(Layer(self._layer_names.claim(name), kind, tuple(operations), macs))
         return self.layers[-1].name
+
+    @contextmanager
+    def collecting(self) -> Iterator[list[Operation]]:
+        """The block's layers only add their operations to the list, for the caller to make one layer of."""
+        self._collected = []
+        yield self._collected
+        self._collected = None
 
     def reshaped(self, view: View, shape: Shape) -> View:
         if (result := view.reshaped(shape)) is None:
@@ -62,14 +77,15 @@ class Assembler:
         shape = arrangement.tensor_shape(view.shape)
         if view.is_arranged(arrangement) and not copy:
             return view.tensor.view(*shape[:3])
-        for earlier, its_arrangement, tensor in self._arranged:
-            if earlier.tensor == view.tensor and its_arrangement == arrangement and earlier.same_places(view):
+        alike = self._arranged[view.tensor, view.base, view.shape, arrangement]
+        for earlier, tensor in alike:
+            if earlier.same_places(view):
                 return tensor
         operations: list[Operation] = []
         name = view.origin or f"{self.reader}:input"
         tensor = self._gather(view.tensor, view.places(arrangement), name, operations, copy).view(*shape[:3])
         self.layer(name, "move", operations)
-        self._arranged.append((view, arrangement, tensor))
+        alike.append((view, tensor))
         return tensor
 
     def _gather(

@@ -7,6 +7,7 @@ from gridbeat.npu.frontend.actions import (
     Convolve,
     Dense,
     Host,
+    Interpolate,
     Normalise,
     Outline,
     Permute,
@@ -47,6 +48,10 @@ def _own_wish(action: Action, shape: Shape) -> tuple[int, Channels] | None:
     match action:
         case Convolve() | Pooling():
             return 2, _along(shape, 1)
+        case Interpolate() if kept := [
+            axis for axis in range(len(shape)) if all(b.axis != axis for b in action.blends)
+        ]:
+            return 2, _along(shape, kept[-1])
         case Dense():
             return 2, _along(shape, action.summed_axis)
         case Product():

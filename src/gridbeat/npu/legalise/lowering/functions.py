@@ -47,8 +47,8 @@ def _tanh(x: Tensor, alpha: float, beta: float) -> Terms:
     return [through_unit(x, "tanh", x.scale / CODE)], CODE
 
 
-def relu(x: Tensor) -> Terms:
-    return [through_unit(x, "relu", HEADROOM)], x.scale / HEADROOM
+def relu(x: Tensor) -> Term:
+    return through_unit(x, "relu", 1)
 
 
 def _leaky_relu(x: Tensor, alpha: float, beta: float) -> Terms:
@@ -99,6 +99,7 @@ FUNCTIONS: dict[str, Callable[[Tensor, float, float], Terms]] = {
     "silu": _gated(_sigmoid),
     "hard_swish": _gated(_hard_sigmoid),
     "gelu": _gated(_normal_distribution),
+    "gelu_by_tanh": _gated(_normal_distribution),
 }
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gridbeat.npu.frontend.network import Network, Node
-from gridbeat.npu.frontend.runtime import Session
+from gridbeat.npu.frontend.network import ForeignNode, Network, Node
+from gridbeat.npu.frontend.runtime import Relay, Runner
 from gridbeat.npu.frontend.windows import landing_taps, transposed_sliding_of
 from gridbeat.npu.graph import Array
 
@@ -14,8 +14,11 @@ Values = dict[str, Array]
 
 
 def host_runner(network: Network, nodes: list[Node], results: list[str]) -> Callable[[Values], Values]:
+    return for_each_run(network, Relay(network, nodes, results), results)
+
+
+def for_each_run(network: Network, session: Runner, results: list[str]) -> Callable[[Values], Values]:
     """The values may hold several runs of the model, one after another."""
-    session = Session(network, nodes, results, f"{nodes[0]} or a node after it" if nodes else "the model")
 
     def run(values: Values) -> Values:
         if not all(network.values[name].static for name in (*session.inputs, *results)):
@@ -31,6 +34,8 @@ def host_runner(network: Network, nodes: list[Node], results: list[str]) -> Call
 
 def host_macs(network: Network, node: Node) -> int:
     """The multiply-adds of a node that the arrays would do if they could."""
+    if isinstance(node, ForeignNode):
+        return node.kernel.macs
     values = [network.values[name] for name in (*node.reads[:3], node.outputs[0])]
     if len(values) < 3 or not all(value.static for value in values):
         return 0

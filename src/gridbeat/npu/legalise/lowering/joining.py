@@ -15,7 +15,7 @@ from gridbeat.npu.legalise.lowering.views import Arrangement, View
 from gridbeat.npu.quantise.codes import requantiser
 
 
-def _pieces(scope: Scope, source: View, target: View, arrangement: Arrangement) -> list[Piece]:
+def pieces_between(scope: Scope, source: View, target: View, arrangement: Arrangement) -> list[Piece]:
     requantise = Requantise(zero_point=target.tensor.zero_point)
     if source.quantisation != target.quantisation:
         requantise = requantiser(source.tensor.scale, target.quantisation)
@@ -46,7 +46,7 @@ def concat(scope: Scope, action: Concat) -> View:
         else:
             part = scope.views[name]
         size = part.shape[action.axis]
-        pieces += _pieces(scope, part, result.taken(action.axis, np.arange(start, start + size)), arrangement)
+        pieces += pieces_between(scope, part, result.taken(action.axis, np.arange(start, start + size)), arrangement)
         start += size
     scope.emit(action, "move", [Copy(tuple(pieces), result.tensor)])
     return result
@@ -69,7 +69,7 @@ def padded(
     for axis, size in enumerate(view.shape):
         kept = np.arange(max(-before[axis], 0), size + min(after[axis], 0))
         view, target = view.taken(axis, kept), target.taken(axis, kept + before[axis])
-    return Copy(tuple(_pieces(scope, view, target, arrangement)), result.tensor, quantisation.zero_point), result
+    return Copy(tuple(pieces_between(scope, view, target, arrangement)), result.tensor, quantisation.zero_point), result
 
 
 def pad(scope: Scope, action: Pad) -> View:

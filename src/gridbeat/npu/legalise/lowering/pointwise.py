@@ -10,8 +10,8 @@ from gridbeat.fixedpoint import Rounding
 from gridbeat.npu.frontend.actions import Arithmetic, Combine, Function, Quantise, Scale
 from gridbeat.npu.frontend.network import Constant, Shape
 from gridbeat.npu.frontend.quantisation import Quantisation
-from gridbeat.npu.graph import Array, Merge, Pointwise, Tensor
-from gridbeat.npu.legalise.lowering import functions
+from gridbeat.npu.graph import Array, Lookup, Merge, Operation, Pointwise, Tensor
+from gridbeat.npu.legalise.lowering import functions, tables
 from gridbeat.npu.legalise.lowering.functions import Terms, term
 from gridbeat.npu.legalise.lowering.scope import Scope
 from gridbeat.npu.legalise.lowering.views import Arrangement, View
@@ -25,7 +25,7 @@ Operand = View | tuple[Array, Quantisation]
 """An activation, or a constant's codes."""
 
 
-def _aligned(
+def aligned(
     scope: Scope, shape: Shape, operands: list[Operand], arrangement: Arrangement | None = None
 ) -> tuple[list[Tensor], View]:
     """The operands as tensors that broadcast against each other, and the places of their result in such a tensor."""
@@ -79,18 +79,27 @@ def _emit(
     bias: Array | float = 0.0,
 ) -> View:
     output = scope.result(action, places.tensor.shape)
-    # LiteRT looks functions up in tables. Rounding twice would only push their results upward.
-    requantise = scope.requantise(
-        action, terms[1] * gain, bias, Rounding.ONCE if isinstance(action, Function) else None
-    )
+    requantise = scope.requantise(action, terms[1] * gain, bias)
     scope.emit(action, kind, [Pointwise(tuple(terms[0]), output, requantise)])
     return replace(places, tensor=output)
 
 
 def function(scope: Scope, action: Function) -> View:
+    """Through the activation unit, unless a table is asked for, or the scales are the file's and only it is exact."""
     view = scope.views[action.inputs[0]]
-    (x,), places = _aligned(scope, view.shape, [view])
-    return _emit(scope, action, "activation", places, functions.FUNCTIONS[action.name](x, action.alpha, action.beta))
+    (x,), places = aligned(scope, view.shape, [view])
+    output = scope.result(action, x.shape)
+    terms, unit = functions.FUNCTIONS[action.name](x, action.alpha, action.beta)
+    # Rounding twice would only push the results upward.
+    through_unit = Pointwise(tuple(terms), output, scope.requantise(action, unit, rounding=Rounding.ONCE))
+    operation: Operation = through_unit
+    table = scope.outline.network.tables.get(action.output)
+    quantised = table is not None or not scope.scales.to_measure
+    if scope.activation == "table" or (scope.activation is None and quantised):
+        table = tables.nearest(action, view.quantisation, scope.quantisation(action)) if table is None else table
+        if scope.activation == "table" or not np.array_equal(table, tables.tabulated(through_unit)):
+            operation = Lookup(x, output, table)
+    return replace(places, tensor=scope.emit(action, "activation", [operation]))
 
 
 def _add_mask(scope: Scope, action: Combine, result: Quantisation) -> View:
@@ -98,7 +107,7 @@ def _add_mask(scope: Scope, action: Combine, result: Quantisation) -> View:
     finest = min((scope.views[n].quantisation for n in action.inputs if n in scope.views), key=lambda q: q.scale)
     depth = finest.range[1] + result.range[1] - result.range[0]
     operands = [scope.views.get(name) or scope.codes(name, floor=-depth) for name in action.inputs]
-    tensors, places = _aligned(scope, scope.shape(action.output), operands)
+    tensors, places = aligned(scope, scope.shape(action.output), operands)
     return _emit(scope, action, "elementwise", places, functions.masked_sum(tensors, depth))
 
 
@@ -106,9 +115,26 @@ def combine(scope: Scope, action: Combine) -> View:
     if action.output in scope.scales.masks.additions and (result := scope.scales.of(action.output, scope.ranges)):
         return _add_mask(scope, action, result)
     operands = [scope.views.get(name) or scope.codes(name) for name in action.inputs]
-    tensors, places = _aligned(scope, scope.shape(action.output), operands)
+    tensors, places = aligned(scope, scope.shape(action.output), operands)
+    if action.how == "prelu" and scope.activation != "unit" and scope.is_integer_tflite:
+        return _tflite_prelu(scope, action, tensors, places)
     kind: LayerKind = "activation" if action.how == "prelu" else "elementwise"
-    return _emit(scope, action, kind, places, functions.COMBINATIONS[action.how](tensors))
+    terms, unit = functions.COMBINATIONS[action.how](tensors)
+    unit = scope.product_of_scales(action, *tensors) if action.how == "multiply" else unit
+    return _emit(scope, action, kind, places, (terms, unit))
+
+
+def _tflite_prelu(scope: Scope, action: Combine, tensors: list[Tensor], places: View) -> View:
+    """The kernel rounds each side with a multiplier of its own, so the positive side takes a pass first."""
+    (x, slope), target = tensors, scope.quantisation(action)
+    unit = scope.product_of_scales(action, x, slope)
+    positive = scope.assembler.tensor(f"{action.output}:positive", x.shape, target)
+    first = Pointwise(
+        (replace(term(x), low=0),), positive, scope.requantise(action, scope.product_of_scales(action, x))
+    )
+    terms = replace(term(x), high=0), term(slope, merge=Merge.MULTIPLY), term(positive, target.scale / unit)
+    second = Pointwise(terms, scope.result(action, places.tensor.shape), scope.requantise(action, unit))
+    return replace(places, tensor=scope.emit(action, "activation", [first, second]))
 
 
 def scale(scope: Scope, action: Scale) -> View:
@@ -117,10 +143,10 @@ def scale(scope: Scope, action: Scale) -> View:
     arrangement = None if along is None else view.nearest_arrangement()
     if arrangement and along not in arrangement.channel_axes:
         return _scale_pixels(scope, action, view)
-    (x,), places = _aligned(scope, view.shape, [view], arrangement)
+    (x,), places = aligned(scope, view.shape, [view], arrangement)
     if action.only_clamps:
-        terms = functions.relu(x) if action.low == 0 else ([term(x)], x.scale)
-        return _emit(scope, action, "activation", places, terms)
+        clamped = functions.relu(x) if action.low == 0 else term(x)
+        return _emit(scope, action, "activation", places, ([clamped], scope.product_of_scales(action, x)))
 
     def for_each_channel(values: Array) -> Array:
         if arrangement is None:
@@ -138,7 +164,7 @@ def _scale_pixels(scope: Scope, action: Scale, view: View) -> View:
     """The requantiser's numbers go by channel, so a gain and a bias that go by pixel are tensors."""
     along = [-1 if axis == action.axis else 1 for axis in range(len(view.shape))]
     constants = [quantise_tensor(Constant(values.reshape(along)), "float32") for values in (action.gain, action.bias)]
-    (x, gain, bias), places = _aligned(scope, view.shape, [view, *constants])
+    (x, gain, bias), places = aligned(scope, view.shape, [view, *constants])
     unit = max(x.scale * gain.scale / BIAS_FRACTION, bias.scale / 2**19)
     terms = [term(x, x.scale * gain.scale / unit), term(gain, merge=Merge.MULTIPLY), term(bias, bias.scale / unit)]
     return _emit(scope, action, "elementwise", places, (terms, unit))
@@ -148,7 +174,7 @@ def quantise(scope: Scope, action: Quantise) -> View:
     """Usually the action before has already written these codes."""
     view = scope.views[action.inputs[0]]
     if view.quantisation != action.quantisation:
-        (x,), places = _aligned(scope, view.shape, [view])
+        (x,), places = aligned(scope, view.shape, [view])
         output = scope.assembler.tensor(action.output, x.shape, action.quantisation)
         requantise = requantiser(x.scale, action.quantisation, rounding=scope.rounding)
         scope.assembler.layer(action.node.name, "elementwise", [Pointwise((term(x),), output, requantise)])

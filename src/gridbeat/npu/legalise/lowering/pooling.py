@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gridbeat.fixedpoint import MAX_SHIFT, Rounding
-from gridbeat.npu.frontend.actions import Normalise, Pooling, Reduce
+from gridbeat.npu.frontend.actions import Action, Normalise, Pooling, Reduce
 from gridbeat.npu.graph import Conv, Operation, Pool, Requantise, Softmax, Window, mean_factor
 from gridbeat.npu.legalise.lowering.functions import CODE, term_factor
 from gridbeat.npu.legalise.lowering.joining import padded
@@ -17,8 +17,7 @@ from gridbeat.npu.legalise.lowering.views import Arrangement, View, planes
 
 def pool(scope: Scope, action: Pooling) -> View:
     view, shape, sliding = scope.views[action.inputs[0]], scope.shape(action.output), action.sliding
-    ends = zip(sliding.output, sliding.stride, sliding.extent, sliding.before, view.shape[2:], strict=True)
-    past_end = [(count - 1) * stride + extent - before - size for count, stride, extent, before, size in ends]
+    past_end = sliding.past_end(view.shape[2:])
     all_inside = max(*past_end, *sliding.before) <= 0
     operations: list[Operation] = []
     counts_all = action.counts_padding and all(
@@ -38,7 +37,7 @@ def pool(scope: Scope, action: Pooling) -> View:
     requantise = scope.requantise(action, image.scale, rounding=Rounding.AWAY)
     if scope.outline.network.tflite and view.quantisation == scope.quantisation(action) and not action.maximum:
         # TFLite averages the stored numbers, so its halves round away from their zero and not from the real one.
-        zero_point = -128 if _reads_unsigned(scope, action) else 0
+        zero_point = -128 if reads_unsigned(scope, action) else 0
         requantise = replace(requantise, zero_point=zero_point)
     if not action.maximum and not divide:
         requantise = _divided(requantise, *mean_factor(*_factor(requantise), math.prod(sliding.kernel)))
@@ -46,7 +45,7 @@ def pool(scope: Scope, action: Pooling) -> View:
     return View.dense(scope.emit(action, "pool", operations), shape, planes(len(shape)))
 
 
-def _reads_unsigned(scope: Scope, action: Pooling) -> bool:
+def reads_unsigned(scope: Scope, action: Action) -> bool:
     network = scope.outline.network
     stored = (network.values[node.inputs[0]].dtype for node in reversed(network.needed_for(action.inputs)))
     return next((dtype for dtype in stored if dtype in ("int8", "uint8")), None) == "uint8"

@@ -1,6 +1,8 @@
 """What the lowering of one action has to hand."""
 
+import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,8 +13,10 @@ from gridbeat.npu.frontend.quantisation import Quantisation
 from gridbeat.npu.graph import Array, Operation, Requantise, Tensor
 from gridbeat.npu.legalise.lowering.assembler import Assembler
 from gridbeat.npu.legalise.lowering.views import Arrangement, View
+from gridbeat.npu.legalise.passes.partition import is_integer_tflite
 from gridbeat.npu.quantise.codes import quantise_tensor, requantiser
 from gridbeat.npu.quantise.scales import PLACEHOLDER, Ranges, Scales
+from gridbeat.options import Activation
 from gridbeat.report import LayerKind
 
 
@@ -22,6 +26,7 @@ class Scope:
     scales: Scales
     ranges: Ranges | None
     with_weights: bool
+    activation: Activation | None
     assembler: Assembler
     views: dict[str, View] = field(default_factory=dict)
     layer_values: dict[str, str] = field(default_factory=dict)
@@ -30,6 +35,17 @@ class Scope:
     @property
     def rounding(self) -> Rounding:
         return Rounding.TWICE if self.outline.network.tflite else Rounding.ONCE
+
+    @cached_property
+    def is_integer_tflite(self) -> bool:
+        return is_integer_tflite(self.outline)
+
+    def product_of_scales(self, action: Action, *tensors: Tensor) -> float:
+        """Several of TFLite's kernels divide it by the output's scale in float32, which can change a result."""
+        if not self.is_integer_tflite:
+            return math.prod(tensor.scale for tensor in tensors)
+        output = self.quantisation(action).scale
+        return float(math.prod(np.float32(tensor.scale) for tensor in tensors) / np.float32(output)) * output
 
     def shape(self, name: str) -> Shape:
         return self.outline.shapes.get(name) or self.outline.network.values[name].shape

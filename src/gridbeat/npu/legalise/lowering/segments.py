@@ -9,7 +9,7 @@ from gridbeat.npu.conversion import FeaturePort, TflitePort
 from gridbeat.npu.frontend import actions
 from gridbeat.npu.frontend.quantisation import Quantisation
 from gridbeat.npu.graph import Array, ChipSegment, HostSegment, Layer, Port
-from gridbeat.npu.legalise.lowering import joining, linear, pointwise, pooling
+from gridbeat.npu.legalise.lowering import interpolation, joining, linear, pointwise, pooling
 from gridbeat.npu.legalise.lowering.assembler import Assembler, Names
 from gridbeat.npu.legalise.lowering.entry import wanted_channels
 from gridbeat.npu.legalise.lowering.host import host_macs, host_runner
@@ -18,6 +18,7 @@ from gridbeat.npu.legalise.lowering.views import Arrangement, View, rows
 from gridbeat.npu.legalise.passes.partition import stages_of
 from gridbeat.npu.quantise.refinement import Features
 from gridbeat.npu.quantise.scales import Ranges, Scales
+from gridbeat.options import Activation
 
 
 def _rearrange(scope: Scope, action: actions.Rearrange) -> View:
@@ -46,6 +47,7 @@ LOWERINGS: dict[type, Callable[[Scope, Any], View]] = {
     actions.Pooling: pooling.pool,
     actions.Reduce: pooling.reduce,
     actions.Normalise: pooling.softmax,
+    actions.Interpolate: interpolation.interpolate,
     actions.Scale: pointwise.scale,
     actions.Combine: pointwise.combine,
     actions.Function: pointwise.function,
@@ -63,6 +65,7 @@ class Lowering:
     scales: Scales
     ranges: Ranges | None
     with_weights: bool
+    activation: Activation | None
     shares: dict[str, Array] = field(default_factory=dict)
     """As `refinement.refined` gives them."""
     features: Features = field(default_factory=dict)
@@ -103,7 +106,7 @@ class Lowering:
 
     def _chip(self, stage: list[actions.Action], results: list[str]) -> ChipSegment:
         assembler = Assembler(self._tensor_names, self._layer_names, self.with_weights)
-        scope = Scope(self.outline, self.scales, self.ranges, self.with_weights, assembler)
+        scope = Scope(self.outline, self.scales, self.ranges, self.with_weights, self.activation, assembler)
         inputs = []
         for action in stage:
             assembler.reader = action.node.name
@@ -111,7 +114,8 @@ class Lowering:
                 if name not in scope.views and not scope.constant(name):
                     scope.views[name] = self._enter(scope, name)
                     inputs.append(self._port(name, scope.views[name]))
-            scope.views[action.output] = LOWERINGS[type(action)](scope, action)
+            view = scope.views[action.output] = LOWERINGS[type(action)](scope, action)
+            assert view.shape == scope.shape(action.output), f"{action.node} is not of its inferred shape"
         outputs = [self._leave(scope, name, {port.tensor.name for port in inputs}) for name in results]
         for layer, value in scope.layer_values.items():
             final = self.scales.final_form(value)

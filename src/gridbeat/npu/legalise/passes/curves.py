@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gridbeat.npu.frontend.actions import Function, Outline
+from gridbeat.npu.frontend.functions import REAL_FUNCTIONS, erf, sigmoid
 from gridbeat.npu.frontend.network import REAL_TYPES, Network, Node
 from gridbeat.npu.frontend.operators.registry import Site
 from gridbeat.npu.graph import Array
@@ -18,12 +19,6 @@ POINTS = np.concatenate([np.linspace(-8, 8, 65), -np.logspace(1, 6, 6), np.logsp
 TOLERANCE = 1e-3
 """Wide enough for GELU's approximation by tanh, and for constants printed to four digits."""
 LONGEST_RUN = 12
-
-_erf = np.vectorize(math.erf)
-
-
-def _sigmoid(x: Array) -> Array:
-    return 0.5 + 0.5 * np.tanh(x / 2)
 
 
 def _clip(node: Node, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
@@ -39,9 +34,9 @@ ARITHMETIC: dict[str, Callable[..., Array]] = {
     "Pow": lambda node, a, b: a**b,
     "Neg": lambda node, x: -x,
     "Exp": lambda node, x: np.exp(x),
-    "Erf": lambda node, x: _erf(x),
+    "Erf": lambda node, x: erf(x),
     "Tanh": lambda node, x: np.tanh(x),
-    "Sigmoid": lambda node, x: _sigmoid(x),
+    "Sigmoid": lambda node, x: sigmoid(x),
     "Relu": lambda node, x: np.maximum(x, 0),
     "Identity": lambda node, x: x,
     "Clip": _clip,
@@ -49,16 +44,16 @@ ARITHMETIC: dict[str, Callable[..., Array]] = {
         node.attributes.get("alpha", 0.2) * x + node.attributes.get("beta", 0.5), 0, 1
     ),
 }
-KNOWN = {
-    ("sigmoid", 1.0, 1.0): _sigmoid(POINTS),
-    ("silu", 1.0, 1.0): POINTS * _sigmoid(POINTS),
-    ("silu", 1.702, 1.0): POINTS * _sigmoid(1.702 * POINTS),
-    ("gelu", 1.0, 1.0): POINTS * (1 + _erf(POINTS / math.sqrt(2))) / 2,
-    ("hard_sigmoid", 1 / 6, 0.5): np.clip(POINTS / 6 + 0.5, 0, 1),
-    ("hard_swish", 1 / 6, 0.5): POINTS * np.clip(POINTS / 6 + 0.5, 0, 1),
-    ("hard_swish", 0.2, 0.5): POINTS * np.clip(POINTS / 5 + 0.5, 0, 1),
-}
-_TABLE = np.array(list(KNOWN.values()))
+KNOWN = [
+    ("sigmoid", 1.0, 1.0),
+    ("silu", 1.0, 1.0),
+    ("silu", 1.702, 1.0),
+    ("gelu", 1.0, 1.0),
+    ("hard_sigmoid", 1 / 6, 0.5),
+    ("hard_swish", 1 / 6, 0.5),
+    ("hard_swish", 0.2, 0.5),
+]
+_TABLE = np.array([REAL_FUNCTIONS[name](POINTS, alpha, beta) for name, alpha, beta in KNOWN])
 
 Curves = dict[str, Array]
 """A value at `POINTS`, as a function of each earlier value that alone decides it, the nearest first."""
@@ -72,7 +67,7 @@ def recognise_functions(outline: Outline) -> None:
         for root, points in found.items():
             matches = (np.abs(points - _TABLE) <= TOLERANCE * np.maximum(np.abs(_TABLE), 1)).all(axis=1)
             if matches.any() and not isinstance(action, Function):
-                name, alpha, beta = list(KNOWN)[matches.argmax()]
+                name, alpha, beta = KNOWN[matches.argmax()]
                 site = Site(outline.network, action.node)
                 outline.actions[index] = site.action(Function, inputs=[root], name=name, alpha=alpha, beta=beta)
                 break
@@ -81,7 +76,7 @@ def recognise_functions(outline: Outline) -> None:
 
 def _curves(network: Network, node: Node, curves: dict[str, Curves]) -> Curves:
     output = network.values[node.outputs[0]]
-    if node.op not in ARITHMETIC or output.dtype not in REAL_TYPES or not output.static:
+    if node.op not in ARITHMETIC or node in network.hosted or output.dtype not in REAL_TYPES or not output.static:
         return {}
     varying = {}
     for name in node.reads:

@@ -9,6 +9,7 @@ from gridbeat.npu.frontend.actions import (
     Concat,
     Dequantise,
     Host,
+    Interpolate,
     Outline,
     Quantise,
     Rearrange,
@@ -20,13 +21,29 @@ from gridbeat.npu.frontend.operators.registry import on_host
 
 RELABELS = ""
 """The reason of a host action that is no work: it only changes the type or shape of a value that is on the host."""
+COORDINATES = (2, 4)
+FEWEST_ANCHORS = 8
 
 
 def refuse_host_actions(outline: Outline) -> None:
     for action in outline.actions:
         if isinstance(action, Host):
-            cure = "export to ONNX" if outline.network.tflite else "leave out --strict"
-            raise ModelError(f"{action.node} cannot run on the chip, as {action.reason}; {cure} to run it on the host")
+            raise ModelError(
+                f"{action.node} cannot run on the chip, as {action.reason}; leave out --strict to run it on the host"
+            )
+
+
+def is_integer_tflite(outline: Outline) -> bool:
+    return outline.network.tflite and any(isinstance(action, Quantise) for action in outline.actions)
+
+
+def inexact_warnings(outline: Outline) -> list[str]:
+    """Only --strict keeps such a resize on the chip."""
+    return [
+        f"{action.node} is within two steps of LiteRT's kernel, and not equal to it; leave out --strict for that."
+        for action in outline.actions
+        if isinstance(action, Interpolate) and not action.exact and is_integer_tflite(outline)
+    ]
 
 
 def decode_boxes_on_host(outline: Outline) -> None:
@@ -41,7 +58,7 @@ def decode_boxes_on_host(outline: Outline) -> None:
         later = [reader for name in action.outputs for reader in readers[name]]
         if multiplies(action) or before_arrays.intersection(later):
             before_arrays.add(action)
-        if isinstance(action, Concat) or before_concat.intersection(later):
+        if _joins_coordinates(outline, action) or before_concat.intersection(later):
             before_concat.add(action)
     after_arrays: set[str] = set()
     decoded: set[str] = set()
@@ -49,16 +66,25 @@ def decode_boxes_on_host(outline: Outline) -> None:
         if multiplies(action) or after_arrays.intersection(action.inputs):
             after_arrays.update(action.outputs)
         in_tail = action.output in after_arrays and action not in before_arrays
-        if decoded.intersection(action.inputs) or (in_tail and action in before_concat and _has_table(outline, action)):
+        if decoded.intersection(action.inputs) or (
+            in_tail and action in before_concat and _has_anchors(outline, action)
+        ):
             decoded.update(action.outputs)
     _move_to_host(outline, decoded, "it decodes boxes, which needs more than 8 bits")
 
 
-def _has_table(outline: Outline, action: Action) -> bool:
-    values = [outline.network.values[name] for name in action.inputs]
-    return isinstance(action, Combine) and any(
-        v.constant and math.prod(v.shape) > max(v.shape, default=1) for v in values
-    )
+def _has_anchors(outline: Outline, action: Action) -> bool:
+    """A constant with two or four coordinates for each of many anchors."""
+    if not isinstance(action, Combine) or action.how not in ("add", "subtract", "multiply"):
+        return False
+    tables = (value.shape for name in action.inputs if (value := outline.network.values[name]).constant)
+    return any(size in COORDINATES and math.prod(shape) >= size * FEWEST_ANCHORS for shape in tables for size in shape)
+
+
+def _joins_coordinates(outline: Outline, action: Action) -> bool:
+    if not isinstance(action, Concat) or len(set(action.inputs)) < 2:
+        return False
+    return any(outline.shapes[name][action.axis] in COORDINATES for name in action.inputs)
 
 
 def normalise_on_host(outline: Outline) -> None:
@@ -73,6 +99,11 @@ def normalise_on_host(outline: Outline) -> None:
 
     moved: list[Action] = []
     for action in outline.actions:
+        if action.node.op == "RSQRT":  # TFLite's spelling
+            parts = [action]
+            for op in "Identity", "Add", "Identity", "ReduceMean", "Identity", "Mul":
+                parts += written_by(parts[-1].inputs[0], op)
+            moved += parts if any(part.node.op == "ReduceMean" for part in parts) else []
         if action.node.op != "Div" or not (parts := written_by(action.node.inputs[1], "Sqrt")):
             continue
         for ops in ("Add",), ("ReduceMean",), ("Pow", "Mul"), ("Sub",):
@@ -93,7 +124,10 @@ def normalise_on_host(outline: Outline) -> None:
 
 def take_logarithms_on_host(outline: Outline) -> None:
     """In 8 bits a small probability is zero, whose logarithm is infinite."""
-    logged = {action.inputs[0] for action in outline.actions if action.node.op == "Log"}
+    logged = {action.inputs[0] for action in outline.actions if action.node.op in ("Log", "LOG")}
+    logged |= {
+        action.inputs[0] for action in outline.actions if action.output in logged and outline.changes_nothing(action)
+    }
     names = {
         action.output
         for action in outline.actions
@@ -109,12 +143,16 @@ def _relabels(action: Action) -> bool:
 def keep_relabelling_on_host(outline: Outline) -> None:
     """The chip is not started just to change the type or shape of a value on its way to or from a host action."""
     readers = readers_of(outline.actions)
+
+    def rounds_as_tflite(action: Action) -> bool:
+        return outline.network.tflite and isinstance(action, Quantise)
+
     to_chip: set[Action] = set()
     to_host: set[Action] = set()
     for action in reversed(outline.actions):
         if isinstance(action, Host):
             to_host.add(action)
-        elif not _relabels(action) or to_chip.intersection(readers[action.output]):
+        elif not _relabels(action) or rounds_as_tflite(action) or to_chip.intersection(readers[action.output]):
             to_chip.add(action)
         elif to_host.intersection(readers[action.output]):
             to_host.add(action)
@@ -141,7 +179,7 @@ def _move_to_host(outline: Outline, names: set[str], reason: str) -> None:
             actions.append(action)
         elif action.output not in written:
             for node in outline.network.needed_for([action.output], frozenset(written)):
-                actions.append(on_host(node, reason))
+                actions.append(on_host(node, RELABELS if node.op == "Identity" else reason))
                 written.update(node.outputs)
     outline.actions = actions
 
