@@ -36,8 +36,9 @@ SEQUENCERS: dict[type[machine.Instruction], Any] = {
 
 
 def steps_signature(geometry: Geometry) -> wiring.Signature:
-    """What the engine sends to the processors. It comes a cycle behind the sequencers, but for `request`, `merge`
-    and `settings`, which come as the values that need them do.
+    """From the engine to the processors.
+
+    `request`, `merge` and `settings` come as the values that need them do, and all else a cycle behind the sequencers.
     """
     g = geometry
     shapes = {
@@ -62,35 +63,35 @@ class ComputeEngine(wiring.Component):
         m = Module()
         g = self._geometry
         units = {kind: unit(g) for kind, unit in SEQUENCERS.items() if g.chains or kind is not machine.Chain}
+        start = self.issue.start
         coming = {kind: is_kind(self.issue.head.word, kind) for kind in SEQUENCERS}
-        running = {
-            kind: register(m, coming[kind], f"runs_{kind.__name__.lower()}", when=self.issue.start) for kind in coming
-        }
+        running = {kind: register(m, coming[kind], f"runs_{kind.__name__.lower()}", when=start) for kind in coming}
         for kind, unit in units.items():
             m.submodules[kind.__name__.lower()] = unit
-            drive(m, unit, start=self.issue.start & coming[kind], current=self.issue.current)
+            drive(m, unit, start=start & coming[kind], current=self.issue.current)
         self._keep_time(m, units, coming, running)
-
-        step = first_of(((unit.active, unit.step) for kind, unit in units.items() if kind is not machine.Multiply), 0)
-        chaining = units[machine.Chain].active if g.chains else Const(0)
-        m.d.sync += [
-            self.steps.step.eq(step),
-            self.steps.dense.eq(Mux(units[machine.Multiply].active, units[machine.Multiply].step, 0)),
-            self.steps.chaining.eq(chaining),
-        ]
-        drive(m, self.steps, height=register(m, view(machine.Pool, self.issue.current).height, "window_height"))
-        drive(m, self.steps, length=register(m, view(machine.Chain, self.issue.current).length, "chain_length"))
-        drive(
-            m, self.steps, from_array=register(m, running[machine.Multiply] | running[machine.Chain], "array_results")
-        )
+        self._send_steps(m, units, running)
         self._settle(m, running[machine.Softmax])
+        self._request(m, running[machine.Softmax])
+        return m
 
-        m.submodules.requests = requests = Requests(g)
+    def _send_steps(self, m: Module, units: Any, running: Any) -> None:
+        steps, current, dense = self.steps, self.issue.current, units[machine.Multiply]
+        m.d.sync += [
+            steps.step.eq(first_of(((unit.active, unit.step) for unit in units.values() if unit is not dense), 0)),
+            steps.dense.eq(Mux(dense.active, dense.step, 0)),
+            steps.chaining.eq(units[machine.Chain].active if self._geometry.chains else 0),
+        ]
+        drive(m, steps, height=register(m, view(machine.Pool, current).height, "window_height"))
+        drive(m, steps, length=register(m, view(machine.Chain, current).length, "chain_length"))
+        drive(m, steps, from_array=register(m, running[machine.Multiply] | running[machine.Chain], "array_results"))
+
+    def _request(self, m: Module, is_softmax: Any) -> None:
+        m.submodules.requests = requests = Requests(self._geometry)
         drive(m, requests, step=self.steps.step)
         # A softmax reads dividends while it writes quotients, and those must not be joined.
-        replaces = register(m, running[machine.Softmax], "replaces")
-        drive(m, self.steps, request=requests.request, merge=Mux(replaces, Merge.REPLACE, requests.merge))
-        return m
+        merge = Mux(register(m, is_softmax, "replaces"), Merge.REPLACE, requests.merge)
+        drive(m, self.steps, request=requests.request, merge=merge)
 
     def _keep_time(self, m: Module, units: Any, coming: Any, running: Any) -> None:
         g = self._geometry
@@ -130,8 +131,5 @@ class ComputeEngine(wiring.Component):
             high=due(OPERAND_AGE + 2, "high", vector.high, -CODE.lowest),
         )
         # An activating instruction rests for the units' latency, so alpha lasts until its last value has had it.
-        drive(
-            m,
-            self.steps,
-            settings=pack(VECTOR_SETTINGS, scaling=scaling, alpha=delayed(m, vector.alpha, VECTOR, "alpha")),
-        )
+        alpha = delayed(m, vector.alpha, VECTOR, "alpha")
+        drive(m, self.steps, settings=pack(VECTOR_SETTINGS, scaling=scaling, alpha=alpha))

@@ -34,30 +34,36 @@ SCALING = StructLayout(
     }
 )
 """Each line is what one cycle of a scaler needs."""
+SCALER = wiring.Signature({"valid": Out(1), "operand": Out(OPERAND_SHAPE), "term": In(TERM_SHAPE)})
+"""From the user of a scaler: an `operand` with `valid` gives a `term` after `Scaler.LATENCY` cycles."""
 
 
 class Scaler(wiring.Component):
-    """Rescales an `operand` that comes with `valid`, adds an offset and clamps: the `term` comes `LATENCY` later.
+    """Rescales an operand, adds an offset and clamps, for its `column` or for a `lane`, never both in one cycle.
 
-    Each field of `scaling` comes in the cycle that needs it. An operand that `bypasses` is the next cycle's term.
+    The input `scaling` has each field in the cycle that needs it. With the input `bypasses`, the column's operand is
+    the next cycle's term.
     """
 
     LATENCY = 3
 
     def __init__(self) -> None:
-        inputs = {"valid": In(1), "bypasses": In(1), "operand": In(OPERAND_SHAPE), "scaling": In(SCALING)}
-        super().__init__({**inputs, "term": Out(TERM_SHAPE)})
+        super().__init__({"column": In(SCALER), "lane": In(SCALER), "bypasses": In(1), "scaling": In(SCALING)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        scaling, valid = self.scaling, history(m, self.valid, self.LATENCY - 1, "scaling_valid")
-        product = register(m, self.operand * scaling.multiplier, "product", when=valid[0])
+        scaling, column, lane = self.scaling, self.column, self.lane
+        valid = history(m, column.valid | lane.valid, self.LATENCY - 1, "scaling_valid")
+        operand = wire(m, Mux(lane.valid, lane.operand, column.operand), "operand")
+        product = register(m, operand * scaling.multiplier, "product", when=valid[0])
         nudged = product + Mux(product[-1], scaling.nudge_down, scaling.nudge_up)
         shifted = nudged.shift_right(LEAST_TERM_SHIFT - TERM_SHIFT) >> scaling.last_shift
         scaled = register(m, shifted, "scaled", signed(SUM.bits), when=valid[1])
         term = clamped(wire(m, scaled + scaling.offset, "offset"), scaling.low, scaling.high)
-        term = register(m, Mux(self.bypasses, self.operand, term), "result", TERM_SHAPE, when=self.bypasses | valid[2])
-        drive(m, self, term=term)
+        term = register(
+            m, Mux(self.bypasses, column.operand, term), "result", TERM_SHAPE, when=self.bypasses | valid[2]
+        )
+        m.d.comb += [column.term.eq(term), lane.term.eq(term)]
         return m
 
 
@@ -65,16 +71,21 @@ class ActivationLane(wiring.Component):
     """An activation unit with a scaler between its input and exponential stages.
 
     So the unit's own subtractor forms a softmax's maximum - x from the elements, before anything is rounded.
-    `x`, `mode` and `maximum` come with `valid`; `done` and `result` follow after the unit's and a scaler's latencies.
-    It gives a scaler `u` with `scales`, a cycle after `valid`, and gets the `term` back. `numerator` and `total` come
-    as the value reaches the fraction stage, and `alpha` as it reaches the scale stage.
+    | ports | direction | timing |
+    |---|---|---|
+    | `valid`, `mode`, `x`, `maximum` | in | any cycle |
+    | `scaler` | to a scaler, and back | from a cycle later |
+    | `numerator`, `total` | in | as the value reaches the fraction stage |
+    | `alpha` | in | as it reaches the scale stage |
+    | `done`, `result` | out | after the unit's and the scaler's latencies |
     """
 
     def __init__(self) -> None:
         operands = {"valid": In(1), "mode": In(Mode), "x": In(OPERAND_SHAPE), "maximum": In(signed(ELEMENT.bits))}
         later = {name: In(operand_shapes(UNIT)[name]) for name in ("numerator", "total", "alpha")}
-        scaler = {"scales": Out(1), "u": Out(OPERAND_SHAPE), "term": In(TERM_SHAPE)}
-        super().__init__({**operands, **later, **scaler, "done": Out(1), "result": Out(result_shape(UNIT))})
+        super().__init__(
+            {**operands, **later, "scaler": Out(SCALER), "done": Out(1), "result": Out(result_shape(UNIT))}
+        )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -83,11 +94,9 @@ class ActivationLane(wiring.Component):
         join(m, stages)
         exponential, fraction, scale, last = stages.values()
         drive(m, first.i, valid=self.valid, selects=decode(self.mode), x=self.x, maximum=self.maximum)
-        drive(m, self, scales=first.o.valid & ~first.o.selects.given_operands, u=first.o.u)
-        valid = history(m, first.o.valid, Scaler.LATENCY, "in_scaler")[-1]
-        drive(
-            m, exponential.i, valid=valid, selects=delayed(m, first.o.selects, Scaler.LATENCY, "selects"), u=self.term
-        )
+        drive(m, self.scaler, valid=first.o.valid & ~first.o.selects.given_operands, operand=first.o.u)
+        drive(m, exponential.i, valid=history(m, first.o.valid, Scaler.LATENCY, "in_scaler")[-1], u=self.scaler.term)
+        drive(m, exponential.i, selects=delayed(m, first.o.selects, Scaler.LATENCY, "selects"))
         drive(m, fraction, numerator=self.numerator, total=self.total)
         drive(m, scale, alpha=self.alpha)
         drive(m, self, done=last.o.valid, result=last.o.result)

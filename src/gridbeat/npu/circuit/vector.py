@@ -51,10 +51,15 @@ class _Past:
 
 
 class VectorUnit(wiring.Component):
-    """Takes a `step`, and a cycle later the columns' `values`, which are padding unless they are `inside` the image.
+    """Lane n serves the columns n, n + lanes and so on, and borrows the scaler of column n.
 
-    `results` go to the accumulators, and a softmax's `dividends` come from them, at the ages of `ARRIVALS`.
-    Lane n serves the columns n, n + lanes and so on, and borrows the scaler of column n.
+    | ports | direction | age |
+    |---|---|---|
+    | `step` | in, from the processor's gate | `STEP_AGE` |
+    | `values`, which are padding unless `inside` the image | in, from the columns' memories | `VALUE_AGE` |
+    | `settings` | in, from the compute engine | as in `VECTOR_SETTINGS` |
+    | `dividends` | in, from the accumulators | as in `ARRIVALS` |
+    | `results` | out, to the accumulators | as in `ARRIVALS` |
     """
 
     def __init__(self, geometry: Geometry) -> None:
@@ -78,18 +83,18 @@ class VectorUnit(wiring.Component):
         self._feed_lanes(m, past, operands)
         for col, (operand, result) in enumerate(zip(operands, self.results, strict=True)):
             m.submodules[f"scaler{col}"] = scaler = Scaler()
-            valid, lane = past("scales", OPERAND_AGE), self.lanes[col % len(self.lanes)]
+            drive(m, scaler, bypasses=past("pools", OPERAND_AGE), scaling=self.settings.scaling)
+            drive(m, scaler.column, valid=past("scales", OPERAND_AGE), operand=operand)
+            lane = self.lanes[col % len(self.lanes)]
             if col < len(self.lanes):
-                valid, operand = valid | lane.scales, Mux(lane.scales, lane.u, operand)
-                drive(m, lane, term=scaler.term)
-            drive(m, scaler, valid=valid, bypasses=past("pools", OPERAND_AGE), operand=operand)
-            drive(m, scaler, scaling=self.settings.scaling)
-            m.d.comb += result.eq(Mux(lane.done, lane.result, scaler.term))
+                wiring.connect(m, lane.scaler, scaler.lane)
+            m.d.comb += result.eq(Mux(lane.done, lane.result, scaler.column.term))
         return m
 
     def _remember(self, m: Module) -> _Past:
         step, past = self.step, _Past(m)
-        pools, scales, activates = (step.output & (step.route == route) for route in tuple(Route)[:3])
+        routes = Route.WINDOW, Route.TERM, Route.ACTIVATION
+        pools, scales, activates = (step.output & (step.route == route) for route in routes)
         past.keep(valid=step.valid, columns=~step.idle, takes_maximum=step.merge == Merge.MAXIMUM)
         past.keep(pools=pools, scales=scales, activates=activates, mode=step.mode)
         past.keep(raises=step.raises, adds=step.adds, divides=activates & (step.mode == Mode.NORMALISE))
