@@ -81,6 +81,18 @@ class Span(BaseModel):
     """Less than end - start where the span stands for many instructions."""
 
 
+class Advice(BaseModel):
+    """A change that was estimated, and found to save cycles. Figures are for one inference."""
+
+    cause: str
+    change: dict[str, bool | int]
+    """Chip keys or `batch`, and their new values."""
+    cycles: int
+    saved: float
+    """The share of today's cycles."""
+    area_mm2: float
+
+
 class CoreReport(BaseModel):
     core: int
     neurons: int = 0
@@ -143,6 +155,7 @@ class Report(BaseModel):
     events: dict[str, int] = {}
     layers: list[LayerReport] = []
     spiking: SpikingReport | None = None
+    advice: list[Advice] = []
     notes: list[str] = []
     warnings: list[str] = []
 

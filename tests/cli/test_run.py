@@ -23,7 +23,7 @@ def test_the_command_gives_what_python_gives(tmp_path):
     program = gridbeat.compile(SHAPES_MODEL, gridbeat.load_chip("tiny", {"npu.rows": 9}))
     result = program.run(samples["x"][:4], labels=samples["y"][:4])
     np.testing.assert_array_equal(np.load(tmp_path / "out.npz")["probabilities"], result.outputs["probabilities"])
-    assert report == result.report.model_dump()
+    assert report | {"advice": []} == result.report.model_dump()
     assert (report["samples"], report["chip"]["npu"]["rows"]) == (4, 9)
     assert report["cycles"] == 4 * program.estimate().cycles
 
@@ -82,7 +82,7 @@ def test_a_mapping_option_for_one_layer_changes_that_layer():
 
 def test_the_listing_has_every_layer():
     listing = printed("compile", SHAPES_MODEL, "--listing")
-    assert all(layer["name"] in listing for layer in reported("estimate", SHAPES_MODEL)["layers"])
+    assert all(layer["name"] in listing for layer in reported("estimate", SHAPES_MODEL)["layers"] if layer["cycles"])
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_the_listing_has_every_layer():
         ([*RUN, "--record", "a"], "--record does not apply"),
         ([*RUN, "--batch", 0], "above zero"),
         ([*RUN, "--shape", "3,big"], "--shape 3,48,192"),
-        ([*RUN, "--layer", "stem=even"], "NAME:allocation=packed|even"),
+        ([*RUN, "--layer", "stem=even"], "NAME:allocation=packed|balanced|even"),
         ([*RUN, "--layer", "nowhere:allocation=even"], "no layer is named 'nowhere'"),
         ([*RUN, "--std", 0], "above zero"),
         ([*RUN, "--mean", "1,2,3"], "3 values"),

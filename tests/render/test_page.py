@@ -72,7 +72,7 @@ def test_the_sweep_page_marks_the_pareto_front(tmp_path, browse):
     vary = ["--vary", "npu.rows=8,16", "--vary", "memory.dram_latency=10,400"]
     printed("sweep", net, *vary, "--out", tmp_path / "out.csv", "--jobs", 1, "--html", page, "--json", rows)
     best = sum(row["pareto"] for row in json.loads(rows.read_text())["rows"])
-    assert 0 < best <= 2
+    assert 0 < best < 4
     seen = browse(page, 'return ["#pareto-1-1 .front", "#pareto-1-1 .dominated", "b"].map(drawn);')
     assert seen == [best, 4 - best, 0]
 

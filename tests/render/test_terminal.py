@@ -10,7 +10,7 @@ from gridbeat.demo import SHAPES_MODEL, SHAPES_SAMPLES
 from gridbeat.render.explain import CAUSES
 from gridbeat.render.terminal import print_report
 from gridbeat.render.words import compact
-from gridbeat.report import LOST_CAUSES, LayerReport, Report
+from gridbeat.report import LOST_CAUSES
 
 
 def shown(report, width):
@@ -53,12 +53,20 @@ def test_one_row_on_a_large_array_says_why_it_is_idle(tmp_path):
     assert "go to DRAM" in text and "memory.dram_bytes" in text
 
 
-@pytest.mark.parametrize(("port_bytes", "advised"), [(16, True), (32, False)])
-def test_a_wider_port_is_advised_only_if_the_array_can_use_it(port_bytes, advised):
-    layer = LayerReport(name="a", kind="conv", cycles=10, lost_cycles={"buffer": 10})
-    chip = gridbeat.load_chip("edge", {"memory.port_bytes": port_bytes})
-    text = shown(Report(model="m", chip=chip, backend="sim", samples=1, cycles=10, layers=[layer]), 160)
-    assert "memory.row_kib" in text and ("memory.port_bytes" in text) == advised
+def test_the_limit_stands_beside_the_cycles_of_the_model_and_of_each_layer():
+    report = gridbeat.estimate(SHAPES_MODEL)
+    text = shown(report, 160)
+    assert re.search(rf"Limit +{report.limit_cycles:,} +set by the (PEs|DRAM port)", text)
+    for layer in report.layers:
+        assert not layer.cycles or re.search(rf"{layer.name} .* {layer.cycles:,} +{layer.limit_cycles:,} ", text)
+
+
+def test_a_layer_that_is_done_in_anothers_stores_has_no_utilisation_and_a_reason():
+    report = gridbeat.estimate(SHAPES_MODEL)
+    folded = [layer for layer in report.layers if layer.mapping.startswith("in the stores of")]
+    text = shown(report, 160)
+    assert len(re.findall(r"activation +0 +- +- +- ", text)) == len(folded) > 0
+    assert "of 0 cycles: the work is done as an earlier layer stores" in text
 
 
 @pytest.fixture(scope="module")
@@ -81,4 +89,4 @@ def test_the_speed_up_that_a_larger_array_misses_is_explained(resnet):
     assert small.cycles / large.cycles < 16
     slower = float(re.search(r"It takes ([0-9.]+) times that", text := shown(large, 160))[1])
     assert slower == pytest.approx(1 / large.utilization, rel=0.01)
-    assert re.search(r"of the cycles go to (DRAM|buffer): .* To lose less: raise memory\.", text)
+    assert re.search(r"of the cycles go to (DRAM|buffer port): ", text)

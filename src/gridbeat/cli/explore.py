@@ -39,12 +39,12 @@ def sweep(
     json_file: Annotated[Path | None, option("--json", "FILE", "Write the rows as JSON too.")] = None,
 ) -> None:
     """A row for each model and chip, and their Pareto front."""
-    from gridbeat import studies
     from gridbeat.chip.keys import parse_value
     from gridbeat.cli.output import progress_bar, staged
     from gridbeat.render.fronts import print_fronts
     from gridbeat.render.page import sweep_page
     from gridbeat.render.terminal import plain_console
+    from gridbeat.studies import running
 
     axes: dict[str, list[object]] = {}
     for text in vary:
@@ -61,7 +61,7 @@ def sweep(
             counts.append(done)
             bar(done, total)
 
-        rows = studies.sweep(
+        rows = running.sweep(
             models, axes, out, chip=chip.chip, overrides=chip.overrides(), input=input,
             jobs=jobs, scheduler=scheduler, progress=progress, **options,
         )  # fmt: skip

@@ -32,20 +32,22 @@ class Gain:
 
 
 def packing(model: Model, chip: Chip) -> Iterator[Gain]:
-    """A freed processor either takes other filters, which saves time, or is gated, which saves energy."""
-    busy = [(ours, even) for ours, even in _allocated(model, chip) if ours.processors_used >= even.processors_used]
-    yield Gain("Packing, time: freed processors take other filters; even split", *_total(busy, "cycles"))
-    # Few processors leave none over, so the gating may show only on a larger chip.
-    for where, candidate in ("", chip), (" on server", api.load_chip("server")):
-        pairs = _allocated(model, candidate)
-        if gated := [(ours, even) for ours, even in pairs if ours.processors_used < even.processors_used]:
-            yield Gain(f"Packing, energy{where}: freed processors are gated; even split", *_total(gated, "energy_uj"))
-            return
+    """Time comes from sharing out filters, which `balanced` does too. Packing frees processors, to be gated."""
+    packed, balanced, even = (_products(model, chip, each) for each in ("packed", "balanced", "even"))
+    pairs = list(zip(packed, balanced, strict=True))
+    yield Gain("Packing, time; balanced split", *_total(pairs, "cycles"))
+    yield Gain("Packing, energy; balanced split", *_total(pairs, "energy_uj"))
+    if chip != (server := api.load_chip("server")):  # few processors leave none over
+        pairs = list(zip(_products(model, server, "packed"), _products(model, server, "balanced"), strict=True))
+        yield Gain("Packing, time, on server; balanced split", *_total(pairs, "cycles"))
+        yield Gain("Packing, energy, on server; balanced split", *_total(pairs, "energy_uj"))
+    pairs = list(zip(balanced, even, strict=True))
+    yield Gain("Sharing out filters; even split with all filters on each processor", *_total(pairs, "cycles"))
 
 
-def _allocated(model: Model, chip: Chip) -> Pairs:
-    packed, even = (api.estimate(model, chip, allocation=each).layers for each in ("packed", "even"))
-    return [pair for pair in zip(packed, even, strict=True) if pair[0].kind in ("conv", "dense")]
+def _products(model: Model, chip: Chip, allocation: str) -> list[LayerReport]:
+    layers = api.estimate(model, chip, allocation=allocation).layers
+    return [layer for layer in layers if layer.kind in ("conv", "dense")]
 
 
 def _total(pairs: Pairs, field: str) -> tuple[str, float, float]:

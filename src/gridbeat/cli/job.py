@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gridbeat import api
+from gridbeat.chip import Chip
 from gridbeat.cli.flags import ChipFlags, NpuFlags, SampleFlags, SpikingFlags
 from gridbeat.errors import InputError
 from gridbeat.npu.scoring import is_classifier
 from gridbeat.options import IMPORTING, OPTIONS, Kind, checked, kind_of
-from gridbeat.report import Result
+from gridbeat.report import Report, Result
 from gridbeat.samples.loading import Samples, blamed_on, load_samples, load_spikes, random_samples, random_spikes
+from gridbeat.studies.advice import Estimator, advice
 
 Need = Literal["samples", "any samples", "shapes"]
 """What a command does without `--input`: refuse, make a sample up, or go on with shapes alone."""
@@ -23,6 +25,7 @@ class Job:
     samples: Samples
     source: Path | None
     kind: Kind
+    estimator: Estimator | None = None
 
     def blaming_samples(self) -> AbstractContextManager[None]:
         """A program checks its samples too, but does not know their file."""
@@ -37,6 +40,10 @@ class Job:
     def annotated(self, result: Result) -> Result:
         notes, warnings = tuple(self.samples.notes), tuple(dict.fromkeys(self.samples.warnings))
         return replace(result, report=api.annotated(result.report, notes, warnings))
+
+    def advised(self, result: Result) -> Result:
+        found = advice(result.report, self.estimator) if self.estimator else []
+        return replace(result, report=result.report.model_copy(update={"advice": found}))
 
 
 def prepare(path: Path, chip: ChipFlags, given: SampleFlags, npu: NpuFlags, spiking: SpikingFlags, need: Need) -> Job:
@@ -58,7 +65,8 @@ def prepare(path: Path, chip: ChipFlags, given: SampleFlags, npu: NpuFlags, spik
             samples = random_spikes(program.inputs) if _made_up(path, need) else Samples({})
         return Job(program, samples, given.input, kind)
 
-    model = api.load_model(path, **{name: options.pop(name) for name in IMPORTING if name in options})
+    importing = {name: options.pop(name) for name in IMPORTING if name in options}
+    model = api.load_model(path, **importing)
     open_sizes = any(-1 in each.shape for each in model.inputs)
     if need != "shapes" and not open_sizes:
         model.require_weights()  # before any fault of the samples, which would matter less
@@ -78,8 +86,15 @@ def prepare(path: Path, chip: ChipFlags, given: SampleFlags, npu: NpuFlags, spik
     if given.calibration_method and not model.needs_calibration:
         samples.notes.append("The model is already quantised, so --calibration-method had no effect.")
     samples.notes += config.notes
-    program = api.compile(model, config, **options)
-    return Job(program, samples, given.input, kind)
+
+    def estimator(other: Chip, batch: int) -> Report:
+        batched = model
+        if batch != model.graph().batch:
+            shapes = {each.name: each.shape for each in model.inputs}
+            batched = api.load_model(path, **importing | {"batch": batch}).with_shapes(shapes)
+        return api.estimate(batched, other, **options | {"calibration": None})
+
+    return Job(api.compile(model, config, **options), samples, given.input, kind, estimator)
 
 
 def _made_up(path: Path, need: Need) -> bool:

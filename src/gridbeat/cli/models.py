@@ -53,7 +53,7 @@ def run(
             x, labels, keeping = job.samples.x, job.samples.labels, job.keeping(files.get("output"))
             with job.blaming_samples():
                 result = job.program.run(x, backend, labels=labels, progress=progress, vcd=files.get("vcd"), **keeping)
-        result = job.annotated(result)
+        result = job.advised(job.annotated(result))
         write_result(files, result, lambda: job.program.timeline())
     print_report(result.report, plain_console())
 
@@ -72,7 +72,7 @@ def estimate(model: ModelFile, chip: ChipFlags, samples: SampleFlags, npu: NpuFl
     api.require_npu(model)
     with staged(asdict(reports), _inputs(model, chip, samples)) as files:
         job = prepare(model, chip, samples, npu, SpikingFlags(), "shapes")
-        result = job.annotated(Result({}, job.program.estimate()))
+        result = job.advised(job.annotated(Result({}, job.program.estimate())))
         write_result(files, result, job.program.timeline)
     print_report(result.report, plain_console())
 

@@ -4,48 +4,28 @@ from collections import Counter
 from dataclasses import dataclass
 
 from gridbeat.chip import Chip
-from gridbeat.chip.npu import word_bytes
 from gridbeat.render.words import compact, counted, figure, percent, shortened
-from gridbeat.report import LayerReport, Report, SpikingReport
+from gridbeat.report import Advice, LayerReport, Report, SpikingReport
 
 
 @dataclass(frozen=True)
 class Cause:
     label: str
     meaning: str
-    cure: str = ""
 
 
 USEFUL = "useful"
 CAUSES = {
     USEFUL: Cause("multiply-adds", "the model's own work, spread over every PE"),
-    "idle_rows": Cause(
-        "idle rows",
-        "too few output pixels, or too short a chain, to fill the rows of every processor",
-        "raise --batch, or lower npu.rows",
-    ),
-    "idle_columns": Cause("idle columns", "too few filters or channels to fill the columns", "lower npu.cols"),
+    "idle_rows": Cause("idle rows", "too few output pixels, or too short a chain, to fill the rows of every processor"),
+    "idle_columns": Cause("idle columns", "too few filters or channels to fill the columns"),
     "padding": Cause("padding", "PEs multiply zeros that the mapping added, or make sums that are no output"),
     "fill_drain": Cause(
-        "fill and drain",
-        "operands enter and sums leave the array; a tile takes at least a cycle for each row",
-        "lower npu.rows, and raise npu.processors",
+        "fill and drain", "operands enter and sums leave the array; a tile takes at least a cycle for each row"
     ),
-    "buffer": Cause(
-        "buffer",
-        "the arrays wait for their ports to the shared buffer",
-        "raise memory.row_kib and memory.column_kib so that less is sent twice",
-    ),
-    "dram": Cause(
-        "DRAM",
-        "the arrays wait for weights or activations to cross the DRAM port",
-        "raise memory.dram_bytes, or memory.buffer_kib if tensors spill, or share weights with --batch",
-    ),
-    "vector": Cause(
-        "vector unit",
-        "pooling, adds, copies and activation functions run outside the arrays",
-        "raise npu.activation_lanes, which speeds up the functions",
-    ),
+    "buffer": Cause("buffer port", "the arrays wait for their ports to the shared buffer"),
+    "dram": Cause("DRAM", "the arrays wait for weights or activations to cross the DRAM port"),
+    "vector": Cause("vector unit", "pooling, adds, copies and activation functions run outside the arrays"),
     "control": Cause("control", "the control processor fetches and issues instructions"),
 }
 NOTABLE_SHARE = 0.15
@@ -75,6 +55,10 @@ def is_chained(layer: LayerReport) -> bool:
     return "chains" in layer.mapping
 
 
+def is_folded(layer: LayerReport) -> bool:
+    return layer.mapping.startswith("in the stores of")
+
+
 def dram_bytes(layer: LayerReport | Report) -> int:
     return layer.events.get("dram_read_bytes", 0) + layer.events.get("dram_write_bytes", 0)
 
@@ -97,19 +81,32 @@ def explain_model(report: Report) -> list[str]:
         if rank == 0 or share >= NOTABLE_SHARE:
             cause = CAUSES[name]
             traffic = f" ({_traffic(report)})" if name == "dram" else ""
-            cure = f" To lose less: {_cure(name, report.chip)}." if cause.cure else ""
-            sentences.append(f"{percent(share)} of the cycles go to {cause.label}: {cause.meaning}{traffic}.{cure}")
+            sentences.append(f"{percent(share)} of the cycles go to {cause.label}: {cause.meaning}{traffic}.")
     for layer in sorted(report.layers, key=lambda layer: -sum(layer.lost_cycles.values()))[:3]:
         if any(layer.lost_cycles.values()):
             sentences.append(f"{shortened(layer.name, 48)}: {explain_layer(layer, report)}")
     return sentences
 
 
-def _cure(cause: str, chip: Chip) -> str:
-    """A port wider than an array can take does nothing, so it is advised only up to there."""
-    doubled = chip.memory.model_copy(update={"port_bytes": 2 * chip.memory.port_bytes})
-    widens = word_bytes(chip.npu, doubled) > word_bytes(chip.npu, chip.memory)
-    return ("raise memory.port_bytes, or " if cause == "buffer" and widens else "") + CAUSES[cause].cure
+def explain_advice(report: Report) -> list[str]:
+    return [_advised(each, report) for each in report.advice]
+
+
+def _advised(advice: Advice, report: Report) -> str:
+    flags = " ".join(
+        f"--batch {value}" if key == "batch" else f"--set {key}={str(value).lower()}"
+        for key, value in advice.change.items()
+    )
+    growth = advice.area_mm2 / (report.area_mm2 or advice.area_mm2) - 1
+    area = f"{percent(abs(growth))} {'more' if growth > 0 else 'less'} area" if growth else "the same area"
+    return f"{flags}: {advice.cycles:,} cycles an inference, {percent(advice.saved)} fewer, with {area}."
+
+
+def limit_reason(report: Report) -> str:
+    """Which of its two bounds `limit_cycles` is."""
+    on_chip = sum(layer.macs for layer in report.layers if layer.kind != "host")
+    by_pes = (report.limit_cycles or 0) <= -(-on_chip // pe_count(report.chip))
+    return "the PEs" if by_pes else "the DRAM port"
 
 
 def _traffic(report: Report) -> str:
@@ -123,7 +120,8 @@ def explain_layer(layer: LayerReport, report: Report) -> str:
     if layer.kind == "host":
         return "It runs on the host, so the chip's cycles leave it out."
     if not layer.cycles:
-        return "It takes no cycles of its own."
+        done = f": its work is done {layer.mapping}" if is_folded(layer) else ""
+        return f"It takes no cycles of its own{done}."
     losses = [loss for rank, loss in enumerate(main_losses([layer])[:3]) if rank == 0 or loss[1] >= NOTABLE_SHARE]
     lost = ", ".join(f"{share:.0%} to {CAUSES[cause].label}" for cause, share in losses) or "nothing"
     text = f"{figure(layer.cycles / report.samples)} cycles at {percent(layer.utilization or 0)} utilisation"

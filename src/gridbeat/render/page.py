@@ -33,6 +33,7 @@ def report_page(report: Report, spans: Sequence[Span] = (), rasters: tuple[Raste
     return _render(
         "npu.html",
         **common,
+        advice=explain.explain_advice(report),
         timeline=npu_charts.timeline(report, spans) if timed else None,
         lost=npu_charts.lost_cycles(report) if timed else None,
         roofline=npu_charts.roofline(report) if timed else None,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gridbeat.render.explain import limit_reason
 from gridbeat.render.words import compact, counted, duration, figure, percent, shares, shortened
 from gridbeat.report import Report, SpikingReport
 
@@ -33,6 +34,11 @@ def figures(report: Report) -> list[Figure]:
                 "Cycles", f"{report.cycles / samples:,.0f}", duration(report.cycles / samples, report.chip.clock_mhz)
             )
         )
+    if report.cycles and report.limit_cycles:
+        gap = (
+            f"set by {limit_reason(report)}; no compiler could save over {1 - report.limit_cycles / report.cycles:.0%}"
+        )
+        found.append(Figure("Limit", f"{report.limit_cycles / samples:,.0f}", gap))
     if report.baseline_cycles is not None:
         array = f"one {report.chip.npu.rows}x{report.chip.npu.cols} array that never waits for memory"
         found.append(Figure(f"Baseline {report.baseline}", f"{report.baseline_cycles / samples:,.0f}", array))

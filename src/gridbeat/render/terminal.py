@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gridbeat.render.explain import CAUSES, USEFUL, breakdown, explain_model, main_losses
+from gridbeat.render.explain import CAUSES, USEFUL, breakdown, explain_advice, explain_model, is_folded, main_losses
 from gridbeat.render.summary import CORE_COLUMNS, core_rows, figures, setting
-from gridbeat.render.words import compact, percent, printable, shortened
+from gridbeat.render.words import compact, counted, percent, printable, shortened
 from gridbeat.report import LayerReport, Report
 
 PIPE_WIDTH = 160
@@ -39,7 +40,7 @@ def print_report(report: Report, console: Console, *, details: bool = True) -> N
     """The summary comes last, where it stays on the screen. `details` adds the row for each layer or core."""
     console.print(Text.assemble((printable(report.model), "bold"), f" on {setting(report)}"))
     if details and report.layers:
-        console.print("", _layers(report, console.width), sep="")
+        console.out("", *_layers(report, console.width), sep="\n")
     if details and (cores := core_rows(report)):
         console.print("", table_of([each.replace(" ", "\n", 1) for each in CORE_COLUMNS], cores), sep="")
     if report.cycles and report.layers:
@@ -49,6 +50,7 @@ def print_report(report: Report, console: Console, *, details: bool = True) -> N
         ]
         console.print("", table_of(["where the cycles went", "cycles", "share"], spent, left=[0]), sep="")
     print_list("Why it takes this long", explain_model(report), console)
+    print_list("What would help (each is estimated)", explain_advice(report), console)
     summary = Table.grid(padding=(0, 2))
     summary.add_column()
     summary.add_column(justify="right", style="bold")
@@ -66,7 +68,7 @@ def print_list(title: str, items: Sequence[str], console: Console, style: str = 
         console.print(Text(f"- {printable(item)}"), soft_wrap=True)
 
 
-def _layers(report: Report, width: int) -> Table:
+def _layers(report: Report, width: int) -> list[str]:
     layers, samples = report.layers, report.samples
 
     def each(count: int | None) -> str:
@@ -77,10 +79,11 @@ def _layers(report: Report, width: int) -> Table:
         columns["multiply-adds"] = [each(layer.macs) for layer in layers]
     else:
         columns["cycles"] = [each(layer.cycles) for layer in layers]
+        columns["limit"] = [each(layer.limit_cycles if layer.cycles else None) for layer in layers]
         if report.baseline:
             columns[f"baseline\n{report.baseline}"] = [each(layer.baseline_cycles) for layer in layers]
-        columns["utili-\nsation"] = [percent(layer.utilization) for layer in layers]
-        columns["procs\nused"] = [str(layer.processors_used) for layer in layers]
+        columns["utili-\nsation"] = [percent(layer.utilization if layer.cycles else None) for layer in layers]
+        columns["procs\nused"] = [str(layer.processors_used or "-") for layer in layers]
     if any(layer.float_error is not None for layer in layers):
         columns["float\nerror"] = [percent(layer.float_error) for layer in layers]
 
@@ -93,7 +96,24 @@ def _layers(report: Report, width: int) -> Table:
         lost = {"most lost to": [_largest_loss(layer, samples) for layer in layers]}
     columns |= lost
     names = [shortened(layer.name, max(width - _width(columns), 12)) for layer in layers]
-    return table_of(["layer", *columns], zip(names, *columns.values(), strict=True), left=[0, 1])
+    lines = _aligned({"layer": names} | columns, left=2)
+    if report.cycles is not None and (folded := sum(is_folded(layer) for layer in layers)):
+        lines.append(
+            f"{counted(folded, 'layer')} of 0 cycles: the work is done as an earlier layer stores its results."
+        )
+    return lines
+
+
+def _aligned(columns: dict[str, list[str]], left: int) -> list[str]:
+    """As `table_of` would set columns that are known to fit. That takes as long as compiling the layers does."""
+    padded = []
+    for index, (heading, cells) in enumerate(columns.items()):
+        texts = [*["", *heading.split("\n")][-2:], *cells]
+        width = max(map(cell_len, texts))
+        gaps = (" " * (width - cell_len(text)) for text in texts)
+        padded.append([text + gap if index < left else gap + text for text, gap in zip(texts, gaps, strict=True)])
+    upper, lower, *rows = ("  ".join(cells) for cells in zip(*padded, strict=True))
+    return [line.rstrip() for line in (upper, lower, "─" * cell_len(lower), *rows) if line.strip()]
 
 
 def _two_lines(label: str) -> str:

@@ -1,5 +1,1 @@
-"""Many chips and compiler options for several models, a row each."""
-
-from gridbeat.studies.running import sweep
-
-__all__ = ["sweep"]
+"""Questions that take more than one estimate: advice, sweeps, searches and comparisons."""
