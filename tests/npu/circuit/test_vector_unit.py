@@ -21,6 +21,7 @@ from gridbeat.npu.circuit.shares import COMPUTE_SHARE
 from gridbeat.npu.circuit.steps import StepGate
 from gridbeat.npu.circuit.vector import VectorUnit
 from gridbeat.npu.machine import Operand
+from gridbeat.npu.machine.instructions.pool import MOST_SHARED_TAPS
 
 GEOMETRIES = {
     "one column": geometry(rows=1, cols=1, port_bytes=1),
@@ -184,6 +185,27 @@ def test_pools_follow_closely_and_skip_rows_and_tiles_past_the_share(g):
     program += [pool(g, rows=2, columns=2, maximum=True, accumulator=Operand(20), height=0), pool(g, keep=Operand(1))]
     seen = check(g, program, {"rows": 2, "tiles": 1})
     assert seen.starts[1] < seen.finishes[0]
+
+
+@on_each_geometry
+@pytest.mark.parametrize("maximum", [False, True])
+def test_overlapping_windows_read_their_shared_columns_once(g, maximum):
+    program = []
+    for number, (down, across, stride) in enumerate([(3, 3, 2), (1, 2, 1), (2, 4, 2), (2, 5, 3), (1, 3, 2)]):
+        window = {"kernel_rows": down, "kernel_columns": across, "stride_x": stride, "shared_columns": across - stride}
+        places = {"accumulator": Operand(24 * number), "keep": Operand(number % 2), "width": 4 * stride - 1}
+        program.append(pool(g, groups=2, rows=3, columns=4, maximum=maximum, height=3, **window, **places))
+    seen = check(g, program, {"rows": 2, "tiles": 2})
+    assert seen.starts[1] - seen.starts[0] == 2 * 3 * (9 + 3 * 6)
+
+
+@pytest.mark.parametrize("zero_point", [-128, 127])
+def test_the_most_shared_taps_do_not_overflow(zero_point):
+    g, window = GEOMETRIES["one column"], {"kernel_rows": MOST_SHARED_TAPS, "kernel_columns": 2, "shared_columns": 1}
+    tall = machine.Pool(**window, columns=2, width=3, height=MOST_SHARED_TAPS, zero_point=zero_point)
+    columns, sums = np.full((g.column_bytes, 1), ~zero_point), np.zeros((ENTRIES, 1), int)
+    expected = 2 * MOST_SHARED_TAPS * (~zero_point - zero_point)
+    assert Rig(g).run([tall], columns, sums, WHOLE).sums[:2, 0].tolist() == [expected, expected]
 
 
 @pytest.mark.parametrize("keep", [0, 1])

@@ -103,6 +103,7 @@ WRAPPING = {"rows": 3, "x_limit": 2, "taps": 3, "width": 9, "height": 9, "span":
         (machine.Chain(length=17, kernel_columns=17, strip_width=17), "longer chain"),
         (machine.Chain(length=2), "length"),
         (machine.Chain(source=Operand(-1), width=1, height=1), "outside the column memories"),
+        (machine.Pool(kernel_columns=3, shared_columns=2), "shares columns that its windows cannot"),
         (machine.Pool(source=Operand(-1), width=1, height=1), "outside the column memories"),
         (machine.Vector(columns=2, column_stride=G.column_bytes), "outside the column memories"),
         (machine.Vector(activate=True, high=1 << 15), "clamp"),

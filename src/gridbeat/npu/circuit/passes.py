@@ -69,18 +69,19 @@ class PoolSequencer(_Sequencer):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         g, pool, ready = self._geometry, view(machine.Pool, self.current), self._ready(m)
-        counts = [pool.kernel_columns, pool.kernel_rows, pool.columns, pool.rows, pool.groups]
+        shares, resumed = wire(m, pool.shared_columns.any(), "shares"), Signal(reset_less=True)
+        unread_columns = Mux(resumed, pool.stride_x, pool.kernel_columns)
+        counts = [pool.kernel_rows, unread_columns, pool.columns, pool.rows, pool.groups]
         loops = Loops(m, "taps", counts, clear=ready, step=self.active)
         self._run_until(m, loops.last)
         entry_bytes, window_ends = g.tiles_per_slot, loops.ends[1]
-        strides = [
-            pool.dilation_x * entry_bytes,
-            pool.kernel_row_stride,
-            pool.stride_x * entry_bytes,
-            pool.row_stride,
-            1,
-        ]
-        x = pool.x + loops.cursor("x", COORDINATE, [pool.dilation_x, 0, pool.stride_x, 0, 0])
+        hands_on = wire(m, shares & (loops.numbers[2] != pool.columns), "hands_on")
+        m.d.sync += resumed.eq(~ready & Mux(window_ends, hands_on, resumed))
+        # Where windows share columns, each goes on from the column at which the last one stopped.
+        across = wire(m, Mux(shares, unread_columns, pool.stride_x), "across")
+        strides = [pool.kernel_row_stride, pool.dilation_x * entry_bytes, across * entry_bytes, pool.row_stride, 1]
+        x = pool.x + loops.cursor("x", COORDINATE, [0, pool.dilation_x, across, 0, 0])
+        first = wire(m, (loops.numbers[0] == 1) & (loops.numbers[1] == 1), "first")
         step = pack(
             self.step.shape(),
             row=loops.numbers[3] - 1,
@@ -90,13 +91,15 @@ class PoolSequencer(_Sequencer):
             zero=pool.zero_point,
             outside=x[: COORDINATE.width] >= pool.width,
             windowed=1,
-            y=pool.y + loops.cursor("y", COORDINATE, [0, pool.dilation_y, 0, pool.stride_y, 0]),
+            y=pool.y + loops.cursor("y", COORDINATE, [pool.dilation_y, 0, 0, pool.stride_y, 0]),
             output=self.active,
             route=Route.WINDOW,
             entry=pool.accumulator + tally(m, "entry", accumulator_bits(g), clear=ready, step=window_ends),
-            keep=(pool.keep > 0) | (loops.numbers[0] != 1) | (loops.numbers[1] != 1),
+            keep=(pool.keep > 0) | ~first,
             merge=Mux(pool.maximum, Merge.MAXIMUM, Merge.ADD),
             partial=~window_ends,
+            carries=hands_on & (loops.numbers[1] > Mux(resumed, pool.stride_x - pool.shared_columns, pool.stride_x)),
+            resumes=resumed & first,
         )
         drive(m, self, step=step)
         return m

@@ -68,6 +68,8 @@ def step_layout(geometry: Geometry) -> StructLayout:
             # The accumulator that it leads to. A `partial` result stays in a register, for the next step to join.
             **{"output": 1, "route": Route, "mode": Mode, "entry": accumulator_bits(geometry)},
             **{"keep": 1, "merge": Merge, "partial": 1},
+            # A pool `carries` the taps that the next window shares, and that window's first step `resumes` from them.
+            **{"carries": 1, "resumes": 1},
             # A chain's input serves many rows, so of a `streamed` step only the output depends on `row`.
             "streamed": 1,
             # Whether a softmax `raises` its pixel's maximum or `adds` to its sum. A pass over a pixel has a `first`

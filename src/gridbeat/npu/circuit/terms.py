@@ -41,14 +41,15 @@ SCALER = wiring.Signature({"valid": Out(1), "operand": Out(OPERAND_SHAPE), "term
 class Scaler(wiring.Component):
     """Rescales an operand, adds an offset and clamps, for its `column` or for a `lane`, never both in one cycle.
 
-    The input `scaling` has each field in the cycle that needs it. With the input `bypasses`, the column's operand is
+    The input `scaling` has each field in the cycle that needs it. With the input `bypasses`, the input `bypass` is
     the next cycle's term.
     """
 
     LATENCY = 3
 
     def __init__(self) -> None:
-        super().__init__({"column": In(SCALER), "lane": In(SCALER), "bypasses": In(1), "scaling": In(SCALING)})
+        users = {"column": In(SCALER), "lane": In(SCALER)}
+        super().__init__({**users, "bypasses": In(1), "bypass": In(TERM_SHAPE), "scaling": In(SCALING)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -60,9 +61,7 @@ class Scaler(wiring.Component):
         shifted = nudged.shift_right(LEAST_TERM_SHIFT - TERM_SHIFT) >> scaling.last_shift
         scaled = register(m, shifted, "scaled", signed(SUM.bits), when=valid[1])
         term = clamped(wire(m, scaled + scaling.offset, "offset"), scaling.low, scaling.high)
-        term = register(
-            m, Mux(self.bypasses, column.operand, term), "result", TERM_SHAPE, when=self.bypasses | valid[2]
-        )
+        term = register(m, Mux(self.bypasses, self.bypass, term), "result", TERM_SHAPE, when=self.bypasses | valid[2])
         m.d.comb += [column.term.eq(term), lane.term.eq(term)]
         return m
 

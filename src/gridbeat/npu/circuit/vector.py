@@ -3,7 +3,7 @@
 import operator
 from typing import Any
 
-from amaranth import Module, Mux, signed
+from amaranth import Module, Mux, Signal, signed
 from amaranth.lib import wiring
 from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In, Out
@@ -16,6 +16,7 @@ from gridbeat.npu.circuit.steps import ARRIVALS, STEP_AGE, Route, step_layout
 from gridbeat.npu.circuit.terms import OPERAND_SHAPE, SCALING, ActivationLane, Scaler
 from gridbeat.npu.graph.arithmetic import ELEMENT, EMPTY_MAXIMUM, SUM, UNIT, Merge
 from gridbeat.npu.machine.geometry import Geometry
+from gridbeat.npu.machine.instructions.pool import CARRIED_BITS
 from gridbeat.npu.machine.instructions.softmax import COMPARISONS_A_CYCLE, maximum_latency
 
 VALUE_AGE = STEP_AGE + 1
@@ -84,6 +85,7 @@ class VectorUnit(wiring.Component):
         for col, (operand, result) in enumerate(zip(operands, self.results, strict=True)):
             m.submodules[f"scaler{col}"] = scaler = Scaler()
             drive(m, scaler, bypasses=past("pools", OPERAND_AGE), scaling=self.settings.scaling)
+            drive(m, scaler, bypass=_with_shared_taps(m, past, operand, col))
             drive(m, scaler.column, valid=past("scales", OPERAND_AGE), operand=operand)
             lane = self.lanes[col % len(self.lanes)]
             if col < len(self.lanes):
@@ -97,6 +99,7 @@ class VectorUnit(wiring.Component):
         pools, scales, activates = (step.output & (step.route == route) for route in routes)
         past.keep(valid=step.valid, columns=~step.idle, takes_maximum=step.merge == Merge.MAXIMUM)
         past.keep(pools=pools, scales=scales, activates=activates, mode=step.mode)
+        past.keep(carries=step.carries, resumes=step.resumes)
         past.keep(raises=step.raises, adds=step.adds, divides=activates & (step.mode == Mode.NORMALISE))
         past.keep(subtracts=activates & (step.mode == Mode.SOFTMAX), first=step.first)
         past.keep(pixel=step.row[: VISIT["pixel"].width])
@@ -137,6 +140,18 @@ class VectorUnit(wiring.Component):
         drive(m, totals, clear=self.step.fresh, operand=added, joins=past("adds", age + 1))
         drive(m, totals, visit=past.visit("adds", age) | past.visit("divides", ARRIVALS[Route.DIVIDEND] - 1))
         return totals.value
+
+
+def _with_shared_taps(m: Module, past: _Past, tap: Any, col: int) -> Any:
+    """A pool's `tap`, joined at the start of a window with the taps that the window before has read for it."""
+    carries, resumes = past("carries", OPERAND_AGE), past("resumes", OPERAND_AGE)
+    carried = Signal(signed(CARRIED_BITS), name=f"carried{col}", reset_less=True)
+    joined = Mux(past("takes_maximum", OPERAND_AGE), larger(carried[: len(tap)].as_signed(), tap), carried + tap)
+    joined = wire(m, joined, f"joined{col}", signed(CARRIED_BITS + 1))
+    goes_on = past("carries", OPERAND_AGE + 1) & ~resumes
+    m.d.sync += carried.eq(Mux(carries, Mux(goes_on, joined, tap), carried))
+    count("vector_operations", [carries])
+    return Mux(resumes, joined, tap)
 
 
 def _chosen(m: Module, flags: Any, values: list[Any], name: str) -> Any:

@@ -13,6 +13,7 @@ from gridbeat.npu.graph.arithmetic import (
     Merge,
 )
 from gridbeat.npu.machine import SOFTMAX_ROWS
+from gridbeat.npu.machine.instructions.pool import shareable_columns
 from gridbeat.npu.sim.decoding import Fields
 from gridbeat.npu.sim.kernel import Fault, fits, inlined, kernel
 from gridbeat.npu.sim.lanes import (
@@ -40,12 +41,16 @@ ONE = 1 << UNIT.fraction_bits
 NUMERATOR_MASK = (2 << UNIT.numerator_bits) - 1
 TOTAL_MASK = (1 << UNIT.total_bits) - 1
 SHORT_SHIFT = f"has a shift under {LEAST_TERM_SHIFT}"
+_shareable_columns = inlined(shareable_columns)
 
 
 @kernel
 def pool(i: Fields, g: Sizes, share: Share, rows_left: int, tiles_left: int, columns: Array, sums: Array) -> None:
     if not fits(i.accumulator, i.groups * i.rows * i.columns, g.accumulator_entries):
         raise Fault("writes outside the accumulators")
+    shareable = _shareable_columns(i.kernel_rows, i.kernel_columns, i.stride_x, i.dilation_x)
+    if (i.shared_columns != 0) & (i.shared_columns != shareable):
+        raise Fault("shares columns that its windows cannot")
     for group in range(min(i.groups, tiles_left)):
         for row in range(min(i.rows, rows_left)):
             for output in range(i.columns):

@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
+from gridbeat.npu.compiler.plan.columns.windows import shared_columns
 from gridbeat.npu.compiler.plan.constants import setting_slots
 from gridbeat.npu.compiler.plan.depthwise import may_chain
 from gridbeat.npu.compiler.plan.job import table_room
 from gridbeat.npu.compiler.plan.tasks import Task
 from gridbeat.npu.graph import Conv, MatMul, Pointwise, Pool, Softmax
 from gridbeat.npu.machine.geometry import Geometry, ceil_div
+from gridbeat.npu.machine.instructions.pool import row_taps
 
 CHAIN_OVERLAP = 1.35
 """A chain takes about this many cycles for each input, as its strips overlap."""
@@ -48,7 +50,8 @@ def rough(task: Task, geometry: Geometry) -> Rough:
         return Rough(g.rows, tiles, max(operation.left.channels, g.rows), ports + 2 * g.rows + g.cols, constants)
     cycles = 1.0
     if isinstance(operation, Pool):
-        cycles = operation.window.kernel[0] * operation.window.kernel[1]
+        kernel, width = operation.window.kernel, operation.output.shape[2]
+        cycles = row_taps(*kernel, shared_columns(operation.window, kernel), width) / width
     elif isinstance(operation, Pointwise):
         cycles = sum(g.activation_steps if term.function else 1 for term in operation.terms)
     elif isinstance(operation, Softmax):

@@ -17,6 +17,7 @@ from gridbeat.npu.compiler.plan.streams import transfer_cycles
 from gridbeat.npu.compiler.plan.views import Extent
 from gridbeat.npu.graph import Pair, Pool, Window
 from gridbeat.npu.machine.geometry import ceil_div
+from gridbeat.npu.machine.instructions.pool import row_taps, shareable_columns
 from gridbeat.npu.machine.latency import port_cycles
 
 
@@ -112,16 +113,23 @@ def taps_that_fit(window: Window, entries: int) -> Pair:
     return balanced(window.kernel[0], (rows - 1) // window.dilation[0] + 1), columns
 
 
+def shared_columns(window: Window, taps: Pair) -> int:
+    """Of a pool's pass over `taps`, those that a window takes from the one before it."""
+    return shareable_columns(*taps, window.stride[1], window.dilation[1])
+
+
 class PoolKernel(WindowKernel):
     def __init__(self, pool: Pool, window: Window, input_size: Pair, taps: Pair) -> None:
         super().__init__(window, input_size, taps)
         self.pool = pool
+        self._shared = shared_columns(window, taps)
 
     def least_cycles(self, work: Work) -> int:
-        return work.groups * self.window.kernel[0] * self.window.kernel[1]
+        return work.groups * self.window.kernel[0] * (self.window.kernel[1] - self._shared)
 
     def cost(self, work: Work, tile: Tile, rotation: int) -> Cost:
-        return self.window_cost(work, tile, rotation, tile.rows * tile.columns * self.least_cycles(work) + STAGE_CYCLES)
+        taps = work.groups * tile.rows * row_taps(*self.window.kernel, self._shared, tile.columns)
+        return self.window_cost(work, tile, rotation, taps + STAGE_CYCLES)
 
     def write_pass(self, code: ColumnBuilder, taps: Pair, pitch: int, fields: dict[str, Any]) -> None:
         row_bytes, window = pitch * code.geometry.tiles_per_slot, self.window
@@ -135,5 +143,6 @@ class PoolKernel(WindowKernel):
             row_stride=row_bytes * window.stride[0] if code.tile.rows > 1 else 0,
             kernel_row_stride=row_bytes * window.dilation[0] if taps[0] > 1 else 0,
             maximum=self.pool.maximum,
+            shared_columns=shared_columns(window, taps),
             **fields,
         )
