@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 MAX_SHIFT = 62
+FIRST_SHIFT = 31
+"""Of the two in `Rounding.TWICE`."""
 
 
 class Rounding(enum.IntEnum):
@@ -40,7 +42,7 @@ def rescale(value: ArrayLike, multiplier: ArrayLike, shift: ArrayLike, rounding:
         return _shift_halves_up(product, bits)
     if rounding is Rounding.AWAY:
         return _shift_halves_away(product, bits)
-    first = np.minimum(bits, 31)
+    first = np.minimum(bits, FIRST_SHIFT)
     return _shift_halves_away(_shift_halves_up(product, first), bits - first)
 
 

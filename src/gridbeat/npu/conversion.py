@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridbeat.npu.graph import Array, ChipSegment, Graph, Port
+from gridbeat.npu.graph import ELEMENT, Array, ChipSegment, Graph, Port
 
 NAMES_SHOWN = 4
 
@@ -24,7 +24,7 @@ class FeaturePort(Port):
 
 
 def to_tensor(port: Port, value: Array) -> Array:
-    """A value in the model's own type and layout as the port's int8 tensor."""
+    """A value in the model's own type and layout as the port's tensor."""
     if isinstance(port, FeaturePort):
         value = value.reshape(port.shape) * port.gain + port.bias
     if port.dtype == "int8":
@@ -35,7 +35,7 @@ def to_tensor(port: Port, value: Array) -> Array:
         with np.errstate(over="ignore"):
             steps = value.astype(np.float32, copy=False) / np.float32(port.tensor.scale)
         steps = np.trunc(steps + np.copysign(0.5, steps, dtype=float)) if type(port) is TflitePort else np.rint(steps)
-        codes = np.clip(np.nan_to_num(steps) + port.tensor.zero_point, -128, 127).astype(np.int8)
+        codes = ELEMENT.saturate(np.nan_to_num(steps) + port.tensor.zero_point)
     return np.ascontiguousarray(codes.reshape(port.split).transpose(port.order)).reshape(port.tensor.shape)
 
 
@@ -66,9 +66,11 @@ def _work(port: Port, entering: bool) -> Iterator[str]:
     if port.dtype == "uint8":
         yield "converts uint8 to int8" if entering else "converts int8 to uint8"
     elif isinstance(port, FeaturePort):
-        yield f"quantises {port.dtype} to int8 by each feature's own scale"
+        yield f"quantises {port.dtype} to {ELEMENT.dtype} by each feature's own scale"
     elif port.dtype != "int8":
-        yield f"quantises {port.dtype} to int8" if entering else f"dequantises int8 to {port.dtype}"
+        yield (
+            f"quantises {port.dtype} to {ELEMENT.dtype}" if entering else f"dequantises {ELEMENT.dtype} to {port.dtype}"
+        )
     moved = [axis for axis in port.order if port.split[axis] > 1]
     if moved != sorted(moved):
         planes = len(port.shape) > 3 and port.shape[-3] == port.tensor.channels == port.split[moved[-1]]

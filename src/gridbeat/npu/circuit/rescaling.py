@@ -7,14 +7,12 @@ from amaranth.lib import wiring
 from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In, Out
 
-from gridbeat.fixedpoint import Rounding
+from gridbeat.fixedpoint import FIRST_SHIFT, Rounding
 from gridbeat.npu.circuit.meter import count
 from gridbeat.npu.circuit.parts import clamped, drive, register, wire
 from gridbeat.npu.circuit.pe import SUM
 from gridbeat.npu.graph.arithmetic import ELEMENT, MULTIPLIER, SHIFT_BITS, ElementType
 
-FIRST_SHIFT = 31
-"""Of the two in `Rounding.TWICE`."""
 PRODUCT_BITS = SUM.width + MULTIPLIER.bits
 SCALED = ElementType(ELEMENT.bits + 2)
 """Covers every value that a zero point can bring back into an element's range."""

@@ -1,13 +1,13 @@
-"""What an int8 code stands for."""
+"""What a tensor's code stands for."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from gridbeat.npu.graph import Array
+from gridbeat.npu.graph import ELEMENT, Array
 
-CODES = np.arange(-128, 128)
+CODES = ELEMENT.codes
 SMALLEST_SCALE = 1e-20
 
 
@@ -26,18 +26,20 @@ class Quantisation:
     def covering(cls, low: float, high: float) -> "Quantisation":
         """Zero is always a code, since padding needs it."""
         low, high = min(low, 0.0), max(high, 0.0)
-        scale = float(np.float32(max((high - low) / 255, SMALLEST_SCALE))) if high > low else 1 / 256
-        return cls(scale, round(-low / scale) - 128)
+        step = max((high - low) / (ELEMENT.count - 1), SMALLEST_SCALE)
+        scale = float(np.float32(step)) if high > low else 1 / ELEMENT.count
+        return cls(scale, round(-low / scale) + ELEMENT.lowest)
 
     @property
     def range(self) -> tuple[float, float]:
-        return (-128 - self.zero_point) * self.scale, (127 - self.zero_point) * self.scale
+        return (ELEMENT.lowest - self.zero_point) * self.scale, (ELEMENT.highest - self.zero_point) * self.scale
 
     def codes(self, values: Array) -> Array:
-        return np.clip(np.rint(values / self.scale) + self.zero_point, -128, 127).astype(np.int8)
+        return ELEMENT.saturate(np.rint(values / self.scale) + self.zero_point)
 
     def bound(self, value: float) -> int:
         """The code of a clamp's bound, rounded as TFLite rounds it."""
         with np.errstate(over="ignore"):
-            steps = float(np.clip(np.float32(value) / np.float32(self.scale), -256, 256))
-        return min(max(int(math.copysign(math.floor(abs(steps) + 0.5), steps)) + self.zero_point, -128), 127)
+            steps = float(np.clip(np.float32(value) / np.float32(self.scale), -ELEMENT.count, ELEMENT.count))
+        code = int(math.copysign(math.floor(abs(steps) + 0.5), steps)) + self.zero_point
+        return min(max(code, ELEMENT.lowest), ELEMENT.highest)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gridbeat.activation import ActivationUnit, Mode
-from gridbeat.fixedpoint import Rounding, rescale
+from gridbeat.fixedpoint import FIRST_SHIFT, Rounding, rescale
 
 Array = NDArray[Any]
 
@@ -79,7 +79,7 @@ CODE = ElementType(UNIT.width)
 SHIFT_BITS = 6
 TERM_SHIFT = 20
 """A term shifts its operand left by this before it rescales it, as TFLite's ADD does."""
-LEAST_TERM_SHIFT = 31
+LEAST_TERM_SHIFT = FIRST_SHIFT
 """A term's right shift is at least this, so that the circuit can drop that many bits with no shifter."""
 EMPTY_MAXIMUM = OPERAND.lowest
 """The maximum of no operands. It is below every difference of two elements."""

@@ -1,4 +1,4 @@
-"""Weights and constants as int8 codes, and real factors as requantisers."""
+"""Weights and constants as codes, and real factors as requantisers."""
 
 import math
 
@@ -7,7 +7,7 @@ import numpy as np
 from gridbeat.fixedpoint import Rounding, split_factor
 from gridbeat.npu.frontend.network import Constant
 from gridbeat.npu.frontend.quantisation import Quantisation
-from gridbeat.npu.graph import Array, Requantise
+from gridbeat.npu.graph import ELEMENT, Array, Requantise
 
 
 def requantiser(
@@ -53,8 +53,8 @@ def quantise_filters(weights: Constant) -> tuple[Array, Array, int]:
         zero_point = _as_int8(np.array(weights.zero_point[first], weights.data.dtype))[0]
         return _as_int8(weights.data), weights.scale[first], int(zero_point)
     real = weights.values(np.float32)
-    scales = np.abs(real).max(axis=tuple(range(1, real.ndim)), keepdims=True) / np.float32(127)
-    codes = np.rint(real / np.maximum(scales, np.finfo(np.float32).tiny)).astype(np.int8)
+    scales = np.abs(real).max(axis=tuple(range(1, real.ndim)), keepdims=True) / np.float32(ELEMENT.highest)
+    codes = np.rint(real / np.maximum(scales, np.finfo(np.float32).tiny)).astype(ELEMENT.dtype)
     return codes, scales.ravel().astype(np.float64), 0
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gridbeat.npu.frontend.actions import Action, Arithmetic, Combine, Convolve, Function, Outline, Scale, readers_of
 from gridbeat.npu.frontend.network import Constant
-from gridbeat.npu.graph import Array
+from gridbeat.npu.graph import ELEMENT, Array
 from gridbeat.npu.quantise.codes import quantise_filters
 from gridbeat.npu.quantise.scales import Ranges, Scales
 
@@ -141,5 +141,5 @@ def _with_corrected_bias(action: Convolve, channels: Channels, share: Array | No
     codes, scales, _ = quantise_filters(Constant(weights))
     scale = np.broadcast_to(scales.reshape(-1, *[1] * (codes.ndim - 1)), codes.shape)
     shift = ((codes * scale - weights) * beside_weights(means)).reshape(len(codes), -1).sum(axis=1)
-    quantised = Constant(codes, scale, np.broadcast_to(np.int8(0), codes.shape))
+    quantised = Constant(codes, scale, np.broadcast_to(ELEMENT.dtype.type(0), codes.shape))
     return replace(action, weights=quantised, bias=action.bias - action.gain * shift)

@@ -21,13 +21,18 @@ from gridbeat.npu.frontend.actions import (
 )
 from gridbeat.npu.frontend.network import BYTE_TYPES
 from gridbeat.npu.frontend.quantisation import Quantisation
+from gridbeat.npu.graph import ELEMENT
 from gridbeat.npu.quantise.masks import Masks
 
 Ranges = dict[str, tuple[float, float]]
 
 PLACEHOLDER = Quantisation(math.pi / 64, 0)
-FRACTION = Quantisation(1 / 256, -128)
-BOUNDED = {"sigmoid": FRACTION, "hard_sigmoid": Quantisation(1 / 255, -128), "tanh": Quantisation(1 / 128, 0)}
+FRACTION = Quantisation(1 / ELEMENT.count, ELEMENT.lowest)
+BOUNDED = {
+    "sigmoid": FRACTION,
+    "hard_sigmoid": Quantisation(1 / (ELEMENT.count - 1), ELEMENT.lowest),
+    "tanh": Quantisation(1 / -ELEMENT.lowest, 0),
+}
 
 
 def _bounded(action: Action) -> Quantisation | None:

@@ -1,6 +1,6 @@
 """`fixedpoint.rescale` on lanes. Each rounding is one addition, chosen by the product's sign, and one shift."""
 
-from gridbeat.fixedpoint import Rounding
+from gridbeat.fixedpoint import FIRST_SHIFT, Rounding
 from gridbeat.npu.sim.kernel import inlined
 from gridbeat.npu.sim.lanes import Values, as64, minimum, where
 
@@ -12,7 +12,7 @@ Factor = tuple[Values, Values, Values, Values]
 
 @inlined
 def factor_of(multiplier: Values, shift: Values, rounding: int) -> Factor:
-    up_bits = minimum(shift, 63 if rounding == ONCE else 31 if rounding == TWICE else 0)
+    up_bits = minimum(shift, 63 if rounding == ONCE else FIRST_SHIFT if rounding == TWICE else 0)
     up_unit = 1 << up_bits
     rounds_away = up_bits < shift
     nudge = (up_unit >> 1) + where(rounds_away, 1 << shift >> 1, 0)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gridbeat.npu.frontend.network import Shape
 from gridbeat.npu.frontend.quantisation import Quantisation
-from gridbeat.npu.graph import Array, Conv, Copy, Layer, Operation, Requantise, Swap, Tensor, Window
+from gridbeat.npu.graph import ELEMENT, Array, Conv, Copy, Layer, Operation, Requantise, Swap, Tensor, Window
 from gridbeat.npu.legalise.lowering.pieces import MOST_RUNS, Places, find_pieces
 from gridbeat.npu.legalise.lowering.views import Arrangement, View, outer_sum, rows
 from gridbeat.report import LayerKind
@@ -113,7 +113,7 @@ class Assembler:
             operations.append(Copy(tuple(pieces), result(1, 1, len(pixels), len(channels))))
             return operations[-1].output
         if selects:
-            weights = (picked[:, None] == np.arange(width)).astype(np.int8)[:, None, None]
+            weights = (picked[:, None] == np.arange(width)).astype(ELEMENT.dtype)[:, None, None]
             operations.append(Conv(source, result(*source.shape[:3], len(channels)), Window(), weights, same))
             return self._gather(operations[-1].output, (pixels // width * len(channels), in_order[1]), name, operations)
         if (channels % width).any():

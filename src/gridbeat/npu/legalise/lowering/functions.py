@@ -7,17 +7,16 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from gridbeat.activation import ActivationUnit
 from gridbeat.fixedpoint import split_factor
 from gridbeat.npu.graph import TERM_SHIFT, Merge, Tensor, Term
+from gridbeat.npu.graph.arithmetic import OPERAND, UNIT
 
 Terms = tuple[list[Term], float]
 
-UNIT = ActivationUnit()
 CODE = 2.0**-UNIT.fraction_bits
 """The real value of one step of the activation unit."""
-HEADROOM = 128
-"""A 9-bit operand times this fills the activation unit's 16 bits."""
+HEADROOM = 1 << UNIT.width - OPERAND.bits
+"""An operand times this fills the activation unit's width."""
 GATE = 2**14
 """1.0 in a hard sigmoid."""
 GELU_SLOPE, GELU_LINEAR, GELU_REACH = 0.77210917, -0.02403942, 3.07890506

@@ -9,7 +9,7 @@ from gridbeat.fixedpoint import Rounding
 from gridbeat.npu.frontend.actions import Interpolate
 from gridbeat.npu.frontend.network import Blend, phases_of
 from gridbeat.npu.frontend.quantisation import Quantisation
-from gridbeat.npu.graph import Array, Copy, Merge, Piece, Pointwise
+from gridbeat.npu.graph import ELEMENT, Array, Copy, Merge, Piece, Pointwise
 from gridbeat.npu.legalise.lowering.functions import term
 from gridbeat.npu.legalise.lowering.joining import pieces_between
 from gridbeat.npu.legalise.lowering.pointwise import aligned
@@ -22,7 +22,7 @@ FEW_PHASES = 36
 """Up to this many, as in doubling or quadrupling an image, one rounding costs no more than one for each axis."""
 PHASE_ONE = 1024
 """1.0 in a phase's weight along one axis. Two of them multiply to a term's largest factor."""
-TENSOR_ONE = 256
+TENSOR_ONE = ELEMENT.count
 """1.0 in a fraction that is stored as a tensor."""
 
 
@@ -80,7 +80,8 @@ def _along_axis(scope: Scope, action: Interpolate, view: View, arrangement: Arra
     carried, weights = np.divmod(np.rint(blend.fraction * TENSOR_ONE).astype(np.int64), TENSOR_ONE)
     sides = [view.taken(blend.axis, at) for at in (np.where(carried, blend.upper, blend.lower), blend.upper)]
     along = [-1 if axis == blend.axis else 1 for axis in range(len(view.shape))]
-    fractions = (weights - 128).astype(np.int8).reshape(along), Quantisation(1 / TENSOR_ONE, -128)
+    codes = (weights + ELEMENT.lowest).astype(ELEMENT.dtype)
+    fractions = codes.reshape(along), Quantisation(1 / TENSOR_ONE, ELEMENT.lowest)
     (lower, upper, fraction), places = aligned(scope, sides[0].shape, [*sides, fractions], arrangement)
     terms = (
         term(upper),

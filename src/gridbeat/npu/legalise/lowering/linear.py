@@ -10,7 +10,7 @@ from gridbeat.fixedpoint import Rounding
 from gridbeat.npu.frontend.actions import Convolve, Dense, Product
 from gridbeat.npu.frontend.network import Constant, Shape
 from gridbeat.npu.frontend.windows import Sliding, landing_taps
-from gridbeat.npu.graph import Array, Conv, MatMul, Pair, Tensor, Window
+from gridbeat.npu.graph import ELEMENT, Array, Conv, MatMul, Pair, Tensor, Window
 from gridbeat.npu.legalise.lowering.assembler import FEW_RUNS
 from gridbeat.npu.legalise.lowering.scope import Scope
 from gridbeat.npu.legalise.lowering.views import Arrangement, View, planes, rows
@@ -38,7 +38,7 @@ def image_of(scope: Scope, view: View) -> Tensor:
 
 def _filters(scope: Scope, action: Convolve | Dense, weights: Constant) -> Filters:
     if not scope.with_weights:
-        return None, np.full(len(weights.data), 1 / 128), 0
+        return None, np.full(len(weights.data), 1 / -ELEMENT.lowest), 0
     codes, scales, zero_point = quantise_filters(weights)
     if not all(np.isfinite(array).all() for array in (scales, action.gain, action.bias)):
         raise ModelError(f"{action.node} has NaN or infinite weights; train or export the model again")
@@ -87,7 +87,7 @@ def _over_all_channels(view: View, axis: int, filters: Filters) -> tuple[View, F
     ):
         return view, filters
     if codes is not None:
-        spread = np.full((*codes.shape[:-1], width), zero_point, np.int8)
+        spread = np.full((*codes.shape[:-1], width), zero_point, ELEMENT.dtype)
         spread[..., picked] = codes
         codes = spread
     return widened, (codes, scales, zero_point)
@@ -147,7 +147,9 @@ def _convolve_transposed(scope: Scope, action: Convolve) -> View:
     codes, scales, zero_point = _filters(scope, action, action.weights.rearranged(filters_first))
     taps = pair(tuple(-(-extent // stride) for extent, stride in zip(sliding.extent, strides, strict=True)))
     if codes is not None:
-        spread = np.full((shape[1], taps[0] * strides[0], taps[1] * strides[1], codes.shape[3]), zero_point, np.int8)
+        spread = np.full(
+            (shape[1], taps[0] * strides[0], taps[1] * strides[1], codes.shape[3]), zero_point, ELEMENT.dtype
+        )
         spread[:, : sliding.extent[0] : sliding.dilation[0], : sliding.extent[1] : sliding.dilation[1]] = codes
         phased = spread.reshape(groups, per_group, taps[0], strides[0], taps[1], strides[1], -1)[:, :, ::-1, :, ::-1]
         codes = phased.transpose(0, 3, 5, 1, 2, 4, 6)

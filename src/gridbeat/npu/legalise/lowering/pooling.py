@@ -7,7 +7,7 @@ import numpy as np
 
 from gridbeat.fixedpoint import MAX_SHIFT, Rounding
 from gridbeat.npu.frontend.actions import Action, Normalise, Pooling, Reduce
-from gridbeat.npu.graph import Conv, Operation, Pool, Requantise, Softmax, Window, mean_factor
+from gridbeat.npu.graph import ELEMENT, Conv, Operation, Pool, Requantise, Softmax, Window, mean_factor
 from gridbeat.npu.legalise.lowering.functions import CODE, term_factor
 from gridbeat.npu.legalise.lowering.joining import padded
 from gridbeat.npu.legalise.lowering.linear import image_of, pair, window_of
@@ -73,7 +73,7 @@ def reduce(scope: Scope, action: Reduce) -> View:
     operation: Operation
     if action.how != "max" and count > 1 and {a for a in action.axes if view.shape[a] > 1} == set(nearest.channel_axes):
         arrangement, source = nearest, scope.assembler.arranged(view, nearest)
-        ones = np.ones((1, 1, 1, count), np.int8)
+        ones = np.ones((1, 1, 1, count), ELEMENT.dtype)
         operation = Conv(source, scope.result(action, (*source.shape[:3], 1)), Window(), ones, requantise)
     else:
         reduced = tuple(axis for axis in nearest.order if axis in action.axes)

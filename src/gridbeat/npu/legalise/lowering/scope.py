@@ -10,7 +10,7 @@ from gridbeat.fixedpoint import Rounding
 from gridbeat.npu.frontend.actions import Action, Arithmetic, Outline
 from gridbeat.npu.frontend.network import Constant, Shape
 from gridbeat.npu.frontend.quantisation import Quantisation
-from gridbeat.npu.graph import Array, Operation, Requantise, Tensor
+from gridbeat.npu.graph import ELEMENT, Array, Operation, Requantise, Tensor
 from gridbeat.npu.legalise.lowering.assembler import Assembler
 from gridbeat.npu.legalise.lowering.views import Arrangement, View
 from gridbeat.npu.legalise.passes.partition import is_integer_tflite
@@ -57,7 +57,7 @@ class Scope:
         value = self.outline.network.values[name]
         assert value.constant is not None
         if not self.with_weights:
-            return np.broadcast_to(np.int8(0), value.shape), PLACEHOLDER
+            return np.broadcast_to(ELEMENT.dtype.type(0), value.shape), PLACEHOLDER
         if floor > -np.inf and value.constant.values().min() < floor:
             return quantise_tensor(Constant(np.maximum(value.constant.values(), floor)), value.dtype)
         return quantise_tensor(value.constant, value.dtype)

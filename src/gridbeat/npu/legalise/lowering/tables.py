@@ -1,4 +1,4 @@
-"""A function of one 8-bit value as a table of 256 entries."""
+"""A function of one element as a table with an entry for each code."""
 
 from dataclasses import replace
 
