@@ -10,7 +10,7 @@ from gridbeat.npu.circuit.meter import count
 from gridbeat.npu.circuit.parts import delayed, drive, history, index_bits, pack, ram, register, rotated, select, wire
 from gridbeat.npu.circuit.router import Router
 from gridbeat.npu.machine.geometry import Geometry
-from gridbeat.npu.machine.latency import BUFFER_READ, dma_spacing
+from gridbeat.npu.machine.latency import BUFFER_READ
 
 
 def read_layout(geometry: Geometry) -> StructLayout:
@@ -43,7 +43,7 @@ def beat_layout(geometry: Geometry) -> StructLayout:
 
 def save_latency(geometry: Geometry) -> int:
     """From the request for a beat to its data: the longest wait for a place, the read, and the holding register."""
-    return dma_spacing(geometry) + 2
+    return geometry.dma_spacing + 2
 
 
 class Bank(wiring.Component):
@@ -136,7 +136,7 @@ class Buffer(wiring.Component):
         writes = Router(m, g.banks, {place: port.write for place, port in ports.items()}, "write")
         for index, bank in enumerate(banks):
             m.submodules[f"bank{index}"] = bank
-            dma_turn = turn[: index_bits(dma_spacing(g))] == index % dma_spacing(g)
+            dma_turn = turn[: index_bits(g.dma_spacing)] == index % g.dma_spacing
             drive(m, bank, read=reads.arrivals[index], write=writes.arrivals[index])
             drive(m, bank, dma_turn=register(m, dma_turn, f"dma_turn{index}"))
 

@@ -20,6 +20,8 @@ BIAS_BYTES = SUM.bytes
 SETTING_BYTES = BIAS_BYTES + MULTIPLIER.bytes + 1
 """One setting: bias and multiplier as little-endian int32, then the shift."""
 MAX_TABLE_STEP = 4
+MOST_DMA_SPACING = 8
+"""Every transfer waits about this long for its banks, so more processors must not make it longer."""
 
 
 def ceil_div(value: int, divisor: int) -> int:
@@ -50,7 +52,9 @@ class Geometry:
     slot_words: int
     slot_channels: int
     dma_ports: int
-    """Words in a DRAM beat, or 1. The DMA engine has this many evenly spaced places in the rotation."""
+    """Words in a DRAM beat, or 1. The DMA engine has at least this many places in the rotation."""
+    dma_spacing: int
+    """Places from one of those to the next, and so cycles between the DMA engine's turns at a bank."""
     banks: int
     """Word a is in bank a % banks. Every port moves on to the next bank in each cycle."""
     buffer_words: int
@@ -87,7 +91,7 @@ class Geometry:
 
     def place(self, processor: int) -> int:
         """In cycle t a processor's ports have bank t + this. The DMA engine's places are evenly spaced from 0 on."""
-        return processor + processor // (self.banks // self.dma_ports - 1) + 1
+        return processor + processor // (self.dma_spacing - 1) + 1
 
     def rotation(self, processors_used: int) -> int:
         """The shortest rotation that has the places of so many processors."""
@@ -109,7 +113,8 @@ def geometry_of(chip: Chip) -> Geometry:
     word = word_bytes(npu, memory)
     tiles_per_slot = slot_tiles(npu, memory)
     dma_ports = max(memory.dram_bytes // word, 1)
-    banks = 1 << (npu.processors + dma_ports - 1).bit_length()
+    dma_places = max(dma_ports, ceil_div(npu.processors, MOST_DMA_SPACING - 1))
+    banks = 1 << (npu.processors + dma_places - 1).bit_length()
     return Geometry(
         processors=npu.processors,
         rows=npu.rows,
@@ -123,6 +128,7 @@ def geometry_of(chip: Chip) -> Geometry:
         slot_words=ceil_div(npu.cols, word),
         slot_channels=tiles_per_slot * npu.cols,
         dma_ports=dma_ports,
+        dma_spacing=min(banks // dma_ports, MOST_DMA_SPACING),
         banks=banks,
         buffer_words=memory.buffer_kib * 1024 // word // banks * banks,
         row_entries=memory.row_kib * 1024 // (tiles_per_slot * npu.cols),

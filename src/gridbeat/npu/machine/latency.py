@@ -40,8 +40,3 @@ def port_cycles(geometry: Geometry, period: int, *loops: tuple[int, int]) -> int
         cycles = cycles * count + (count - 1) * hop(stride - reach, period)
         reach += (count - 1) * stride
     return cycles + period
-
-
-def dma_spacing(geometry: Geometry) -> int:
-    """Cycles between the DMA engine's turns at a bank."""
-    return geometry.banks // geometry.dma_ports

@@ -20,18 +20,18 @@ def setting_slots(requantise: Requantise, geometry: Geometry) -> int:
     return (0, geometry.bias_slots, geometry.setting_slots)[per_channel(requantise)]
 
 
-def setting_bytes(requantise: Requantise, channels: int, geometry: Geometry) -> Array:
+def setting_bytes(requantise: Requantise, channels: range, geometry: Geometry) -> Array:
     """(channel, byte): each channel's setting, padded to whole slots."""
     parts = [
         (requantise.bias, SUM.dtype),
         (requantise.multiplier, MULTIPLIER.dtype),
         (requantise.shift, np.dtype("i1")),
     ]
-    columns = [
-        np.broadcast_to(value, channels).astype(dtype.newbyteorder("<")).view(np.int8).reshape(channels, -1)
-        for value, dtype in parts
-    ]
-    padded = np.concatenate([*columns, np.zeros((channels, geometry.tiles_per_slot), np.int8)], axis=1)
+    columns = []
+    for value, dtype in parts:
+        own = value[channels.start : channels.stop] if isinstance(value, np.ndarray) else np.full(len(channels), value)
+        columns.append(own.astype(dtype.newbyteorder("<")).view(np.int8).reshape(len(channels), -1))
+    padded = np.concatenate([*columns, np.zeros((len(channels), geometry.tiles_per_slot), np.int8)], axis=1)
     return padded[:, : setting_slots(requantise, geometry) * geometry.tiles_per_slot]
 
 

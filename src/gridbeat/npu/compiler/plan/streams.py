@@ -21,7 +21,7 @@ def staged_slots(extents: Sequence[Extent]) -> int:
 
 def transfer_cycles(slots: int, slot_cycles: float, geometry: Geometry) -> int:
     """Of one in a run of loads. Roughly, for choosing between plans: `STAGES` of them share a latency."""
-    return max(int(slots * slot_cycles) + geometry.banks // geometry.dma_ports, geometry.dram_latency // STAGES)
+    return max(int(slots * slot_cycles) + geometry.dma_spacing, geometry.dram_latency // STAGES)
 
 
 class Stream:

@@ -6,7 +6,7 @@ from gridbeat.npu.machine.activity import Activity, Events
 from gridbeat.npu.machine.base import Operand, operand
 from gridbeat.npu.machine.geometry import Geometry
 from gridbeat.npu.machine.instructions.transfer import Transfer, block_gap
-from gridbeat.npu.machine.latency import Duration, dma_spacing
+from gridbeat.npu.machine.latency import Duration
 
 WRITE = 12
 """What the engine's own registers add to a save, from its last word's request to its finish, beside the two waits:
@@ -31,7 +31,7 @@ class Save(Transfer):
         return Transfer._moves_whole_beats(self, geometry) and self.words.bit_count() == 1
 
     def duration(self, geometry: Geometry) -> Duration:
-        waits = dma_spacing(geometry) + geometry.dram_latency
+        waits = geometry.dma_spacing + geometry.dram_latency
         return Duration(self._busy(geometry), WRITE + waits - block_gap(geometry))
 
     def events(self, geometry: Geometry, activity: Activity) -> Events:

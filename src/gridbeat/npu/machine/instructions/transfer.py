@@ -6,7 +6,6 @@ from typing import ClassVar
 from gridbeat.npu.machine.activity import Activity
 from gridbeat.npu.machine.base import Engine, Instruction, Operand, operand, positive, signed, unsigned
 from gridbeat.npu.machine.geometry import Geometry, ceil_div
-from gridbeat.npu.machine.latency import dma_spacing
 
 IN_FLIGHT = 16
 """The most DMA instructions that have started and not finished."""
@@ -18,7 +17,7 @@ WINDOW_BEATS = 3
 
 def block_gap(geometry: Geometry) -> int:
     """Idle cycles after each block, in which the banks take its last words and a save sends its last beats."""
-    return max(dma_spacing(geometry) - 1, WINDOW_BEATS)
+    return max(geometry.dma_spacing - 1, WINDOW_BEATS)
 
 
 @dataclass(slots=True, kw_only=True, eq=False)

@@ -40,7 +40,7 @@ def _fill_settings(code: ColumnBuilder, ring: Ring) -> None:
     slots = work.groups * setting_slots(work.requantise, g)
 
     def content() -> Array:
-        settings = setting_bytes(work.requantise, work.channels, g)
+        settings = setting_bytes(work.requantise, range(work.first_channel, work.first_channel + work.channels), g)
         return as_slots(np.pad(settings, [(0, work.planes * work.groups * g.cols - work.channels), (0, 0)]), g)
 
     view = code.constants(work.planes, slots, content)

@@ -19,6 +19,8 @@ from gridbeat.npu.machine.latency import port_cycles
 HEIGHTS_TRIED = 6
 ENOUGH_ROWS = 8
 EDGE_SHARE = 8
+JOB_CYCLES = 64
+"""About the least that one more job costs."""
 
 
 class Choice(NamedTuple):
@@ -133,6 +135,17 @@ def _tiled(work: Work, kernel: Kernel, room: int, widths: list[int]) -> Tiled:
 
 
 def tile_work(work: Work, kernel: Kernel, room: int) -> list[Tiled]:
+    """All planes take as long as the fullest, so a last one of fewer tiles may be better done apart."""
+    whole, g = _in_strips(work, kernel, room), work.geometry
+    cycles, idle = sum(part.cycles for part in whole), -ceil_div(work.channels, g.cols) % work.groups
+    if cycles * idle <= work.planes * work.groups * JOB_CYCLES:
+        return whole
+    ends = (0, work.planes - 1), (work.planes - 1, 1)
+    apart = [part for planes in ends for part in _in_strips(work.of_planes(*planes), kernel, room)]
+    return apart if sum(part.cycles for part in apart) < cycles else whole
+
+
+def _in_strips(work: Work, kernel: Kernel, room: int) -> list[Tiled]:
     """One job, and more where the tile's width leaves a remainder."""
     columns = work.counts[-1]
     best = _tiled(work, kernel, room, list(halvings(columns)))
@@ -140,5 +153,5 @@ def tile_work(work: Work, kernel: Kernel, room: int) -> list[Tiled]:
     if whole == columns:
         return [best]
     widths = [width for width in halvings(best.choice.tile.columns) if whole % width == 0]
-    rest = tile_work(work.cropped(whole, columns - whole), kernel.shifted(whole), room)
+    rest = _in_strips(work.cropped(whole, columns - whole), kernel.shifted(whole), room)
     return [_tiled(work.cropped(0, whole), kernel, room, widths), *rest]

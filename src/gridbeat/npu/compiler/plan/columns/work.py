@@ -50,6 +50,8 @@ class Work:
     target: Walk
     requantise: Requantise
     mask: Mask | None = None
+    first_channel: int = 0
+    """Among those of the requantisation and the weights."""
 
     @cached_property
     def planes(self) -> int:
@@ -74,6 +76,19 @@ class Work:
         if walk.view.streamed:
             down, across = bool(down) * (tile.columns if across else 1), int(bool(across))
         return down * words, across * words
+
+    def of_planes(self, first: int, planes: int) -> "Work":
+        def moved(walk: Walk) -> Walk:
+            return replace(walk, view=walk.view.moved(first))
+
+        start, slot = first * self.geometry.slot_channels, self.geometry.slot_channels
+        return replace(
+            self,
+            channels=min(self.channels - start, planes * slot),
+            sources=tuple(map(moved, self.sources)),
+            target=moved(self.target),
+            first_channel=self.first_channel + start,
+        )
 
     def cropped(self, first: int, columns: int) -> "Work":
         def moved(walk: Walk) -> Walk:

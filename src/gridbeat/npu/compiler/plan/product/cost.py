@@ -59,7 +59,8 @@ class Costing:
         planes = -(-tiles // g.tiles_per_slot)
         if 2 * tiles > SETTING_ENTRIES or 2 * fill_entries > g.column_entries or not self.transferable:
             return None
-        if together * tiles * plan.rows * shape.passes > accumulator_room(g):
+        stored = planes * min(tiles, g.tiles_per_slot)
+        if ((together - 1) * tiles + stored) * plan.rows * shape.passes > accumulator_room(g):
             return None
         if given.adds and 2 * planes * plan.rows > ADDEND_ENTRIES:
             return None
@@ -86,7 +87,7 @@ class Costing:
         array = steps * tiles * self.tile_cycles
         port = steps * self.gathers + ((blocks if block else 1) * weights + settings) * words + (fills + 1) * rotation
         slots = plan.rows * shape.row_outputs * words
-        store = (tiles - 1) * round_up(slots, rotation) + slots + rotation
+        store = (stored - 1) * round_up(slots, rotation) + slots + rotation
         if given.adds:
             store += ADD_CYCLES[0] * tiles * plan.rows + ADD_CYCLES[1]
             port += steps * (planes * round_up(slots, rotation) + rotation)

@@ -192,8 +192,8 @@ def _kernel(conv: Conv, mapped: Mapped) -> Array:
 
 def _settings(operation: Conv | MatMul, mapped: Mapped) -> Array:
     part = mapped.part
-    every = setting_bytes(operation.requantise, operation.output.channels, mapped.conditions.geometry)
-    return np.tile(every[part.first_filter :][: part.shape.sets * part.shape.filters], (mapped.shape.spread, 1))
+    filters = range(part.first_filter, part.first_filter + part.shape.sets * part.shape.filters)
+    return np.tile(setting_bytes(operation.requantise, filters, mapped.conditions.geometry), (mapped.shape.spread, 1))
 
 
 def conv_jobs(conv: Conv, context: Context, mappings: list[Mapped], addition: Addition | None = None) -> list[Job]:

@@ -15,7 +15,7 @@ from gridbeat.npu.compiler.plan.product.weights import by_column, weight_slots
 from gridbeat.npu.compiler.plan.tasks import Addition
 from gridbeat.npu.compiler.plan.views import Extent, View
 from gridbeat.npu.graph import Array, Requantise
-from gridbeat.npu.machine.geometry import ceil_div
+from gridbeat.npu.machine.geometry import ceil_div, round_up
 
 WEIGHTS, SETTINGS = machine.Offset.SOURCE_1, machine.Offset.SOURCE_2
 """The input follows source 0."""
@@ -119,7 +119,8 @@ class ProductNest:
     def _make_output(self) -> None:
         code, shape, plan, g, view = self.code, self.shape, self.plan, self.geometry, self.operands.output
         self.tile_sums = plan.tiles * plan.rows * shape.passes
-        self.sum_ring = code.ring(Space.SUMS, self.member.count * self.tile_sums)
+        stored = round_up(plan.tiles, min(plan.tiles, g.tiles_per_slot)) * plan.rows * shape.passes
+        self.sum_ring = code.ring(Space.SUMS, (self.member.count - 1) * self.tile_sums + stored)
         self.set_planes, self.own_planes = (ceil_div(tiles, g.tiles_per_slot) for tiles in (self.all_tiles, plan.tiles))
         if shape.sets > 1:
             planes = Extent(plan.filter_groups, self.set_planes * view.plane_stride)

@@ -40,7 +40,7 @@ def _chunks(shape: Shape, conditions: Conditions) -> list[Chunk]:
 
 @lru_cache(maxsize=1024)
 def _tile_counts(tiles: int, filter_groups: int, per_slot: int) -> list[int]:
-    """A store must write whole slots, or stay inside one."""
+    """A store must write whole slots, or stay inside one, unless it has all the tiles."""
     if filter_groups == 1 and tiles < per_slot:
         return [tiles]
     own = ceil_div(tiles, filter_groups)
@@ -49,7 +49,7 @@ def _tile_counts(tiles: int, filter_groups: int, per_slot: int) -> list[int]:
         count = balanced(own, most)
         inside_slots = per_slot % count == 0 and (count == own or count * filter_groups % per_slot == 0)
         counts.add(count if inside_slots else round_up(count, per_slot))
-    return sorted(counts)
+    return sorted({tiles if filter_groups == 1 and count > tiles else count for count in counts})
 
 
 def _filter_parts(shape: Shape, geometry: Geometry) -> int:
