@@ -13,7 +13,7 @@ from gridbeat.npu.compiler.nest import Area, Job, Loop, Node, Op, Region, Ring, 
 from gridbeat.npu.compiler.place import Placement
 from gridbeat.npu.compiler.survey import ENGINES, Survey, Turn, Use, survey_of
 
-DMA, STORE = int(machine.Engine.DMA), int(machine.Engine.STORE)
+DMA, FILL, COMPUTE, STORE = map(int, machine.Engine)
 MAX_LAG = machine.NO_WAIT - 1
 HARMLESS_LAG = 4
 """The queues let no engine lead by more."""
@@ -88,7 +88,7 @@ class _Walk:
         self._occupants: list[tuple[int, int, Area]] = []
         self._known: set[Area] = set()
         self._local: dict[Space, list[tuple[int, int, int, int]]] = defaultdict(list)
-        """In the processors' memories: (start, end, engine, count)."""
+        """In the processors' memories: (start, end, engine, count). Fills are left out, as only fills follow them."""
 
     def follow(self, nodes: list[Node]) -> None:
         for node in nodes:
@@ -251,37 +251,44 @@ class _Walk:
 
     def _take_over_stages(self, ring: Ring, uses: list[Use], survey: Survey, begin: Op) -> None:
         (stages, stride, first, turns), earlier = self._placement.stagings[ring], self._local[ring.space]
-        spans = [
-            ((first + turn) % stages * stride, (first + turn) % stages * stride + ring.size) for turn in range(stages)
-        ]
-        if ring.space is Space.SUMS:
-            spans = [(start, start + stride) for start, _ in spans]
-        takers = [use for use in uses if use.writes or ring.space is Space.SUMS]
-        periods = {engine: _period(survey.turns[ring], engine) for engine in {use.visit.engine for use in uses}}
-        for turn, (start, end) in enumerate(spans[:turns]):
-            for low, high, engine, count in earlier:
-                for use in takers if low < end and high > start else ():
-                    if engine == use.visit.engine:
-                        continue
-                    period = periods.get(engine, 0)
-                    before = survey.turns[ring][0].start[engine] + turn * period
-                    lag = self._counts[engine] - count + before
-                    enough = min(HARMLESS_LAG, period if turns <= FEW_TURNS else self.waits[use.visit.op][engine])
-                    if lag >= enough:
-                        self._lag(use.visit.op, engine, lag)
-                    else:
-                        self._await(use, engine, count, begin)
-        lasts = {use.visit.engine: 0 for use in uses}
+        banked = ring.space is Space.SUMS
+        size = stride if banked else ring.size
+        lasts: dict[int, int] = {}
         for use in uses:
-            lasts[use.visit.engine] = max(lasts[use.visit.engine], use.visit.last(use.visit.engine) + 1)
-        for age in range(min(turns, stages)):
-            start, end = spans[(turns - 1 - age) % stages]
-            earlier[:] = [each for each in earlier if each[0] < start or each[1] > end]
+            engine = use.visit.engine
+            lasts[engine] = max(lasts.get(engine, 0), use.visit.last(engine) + 1)
+        periods = {engine: _period(survey.turns[ring], engine) for engine in lasts}
+        starts = [(first + turn) % stages * stride for turn in range(min(turns, stages))]
+        # For each earlier use in the way: its engine, its count, and that engine's instructions from it to its turn.
+        needs: list[tuple[int, int, int]] = []
+        for low, high, engine, count in earlier:
+            for turn, start in enumerate(starts):
+                if low < start + size and high > start:
+                    before = survey.turns[ring][0].start[engine] + turn * periods.get(engine, 0)
+                    needs.append((engine, count, self._counts[engine] - count + before))
+                    break
+        for use in uses if needs else ():
+            if use.writes or banked:
+                self._wait_for_stages(use, needs, periods if turns <= FEW_TURNS else None, begin)
+        kept = [each for each in earlier if not any(start <= each[0] and each[1] <= start + size for start in starts)]
+        for age in range(len(starts)):
+            start = (first + turns - 1 - age) % stages * stride
             for engine, last in lasts.items():
-                count = self._counts[engine] + self._last_count(survey, ring, engine, last, age)
-                earlier.append((start, end, engine, count))
+                if engine != FILL:
+                    kept.append((start, start + size, engine, self._counts[engine] + last - age * periods[engine]))
+        self._local[ring.space] = kept
 
-    @staticmethod
-    def _last_count(survey: Survey, ring: Ring, engine: int, last: int, age: int) -> int:
-        """No less than the count of an engine's last use of the stage of `age` turns before the ring's last."""
-        return max(last - age * _period(survey.turns[ring], engine), 0)
+    def _wait_for_stages(
+        self, use: Use, needs: list[tuple[int, int, int]], periods: dict[int, int] | None, begin: Op
+    ) -> None:
+        """A short job can bear a lag of one of its `periods`. A longer one is held to no less than it is anyway."""
+        op = use.visit.op
+        waits = self.waits[op]
+        for engine, count, lag in needs:
+            if engine != use.visit.engine and lag < waits[engine]:
+                if lag >= HARMLESS_LAG or (periods is not None and lag >= periods.get(engine, 0)):
+                    waits[engine] = min(lag, MAX_LAG)
+                else:
+                    self._await(use, engine, count, begin)
+            elif engine != use.visit.engine and waits[engine] == machine.NO_WAIT:
+                waits[engine] = MAX_LAG

@@ -32,7 +32,7 @@ class Engine(enum.IntEnum):
     STORE = 3
 
 
-QUEUE_DEPTH = {Engine.DMA: 64, Engine.FILL: 4, Engine.COMPUTE: 4, Engine.STORE: 4}
+QUEUE_DEPTH = {Engine.DMA: 64, Engine.FILL: 4, Engine.COMPUTE: 4, Engine.STORE: 8}
 """Instructions that have been dispatched and have not started."""
 
 

@@ -20,6 +20,9 @@ from gridbeat.npu.graph import Array, Conv, Pair, Window
 from gridbeat.npu.graph.arithmetic import ELEMENT
 from gridbeat.npu.machine.geometry import Geometry, ceil_div
 
+PASS_CYCLES = 8
+"""About what a pass costs besides its chain's own time."""
+
 
 class Chaining(NamedTuple):
     taps: Pair
@@ -67,20 +70,23 @@ def choose_chaining(window: Window, output_size: Pair, geometry: Geometry, inter
     """The passes and the strip width that stream the layer soonest. One output's patch must fit `entries`."""
     rows, columns = min(output_size[0], 16), min(output_size[1], 128)
     best: tuple[int, Chaining] | None = None
+    most = geometry.rows
     sizes = [
-        sorted({balanced(total, most) for most in range(1, min(total, geometry.rows) + 1)}) for total in window.kernel
+        sorted({balanced(total, size) for size in range(1, min(total, most) + 1)})[::-1] for total in window.kernel
     ]
+    least = rows * window.stride[0] * (columns - 1) * window.stride[1] * (1 if interleaved else 2)
     for taps in product(*sizes):
         passes = ceil_div(window.kernel[0], taps[0]) * ceil_div(window.kernel[1], taps[1])
+        if best and passes * least >= best[0]:
+            continue
         height, width = _extent(window, (taps[0], taps[1]))
-        for outputs in range(1, columns + 1):
+        # Of the widths that give one number of strips, the narrowest is the best.
+        for outputs in sorted({ceil_div(columns, strips) for strips in range(1, columns + 1)}):
             chaining = Chaining((taps[0], taps[1]), outputs, interleaved)
             length = chain_length(window, chaining)
-            if length > geometry.rows or (length > 1 and length + height * width > entries):
+            if length > most or (length > 1 and length + height * width > entries):
                 break
-            cycles = passes * (
-                choose_strips(window, chaining, rows, columns)[0] + geometry.rotation(geometry.processors)
-            )
+            cycles = passes * (choose_strips(window, chaining, rows, columns)[0] + PASS_CYCLES)
             if best is None or cycles < best[0]:
                 best = cycles, chaining
     assert best is not None

@@ -11,7 +11,7 @@ from gridbeat.npu.compiler.plan.streams import STAGES, transfer_cycles
 from gridbeat.npu.machine.geometry import ADDEND_ENTRIES, SETTING_ENTRIES, ceil_div, round_up
 from gridbeat.npu.machine.latency import hop
 
-RUN_AHEAD = machine.QUEUE_DEPTH[machine.Engine.STORE]
+RUN_AHEAD = machine.QUEUE_DEPTH[machine.Engine.COMPUTE]
 """Instructions by which one engine can lead the next."""
 FRICTION = 64
 """Overlap is never perfect, so one cycle in this many of the ports' and DRAM's counts even when they are hidden."""
@@ -49,6 +49,12 @@ class Costing:
             sets = outline.filter_groups if shape.sets > 1 else 1
             self.patch_slots = sets * chunk.planes * runs * length
             self.transferable = not (conditions.scattered and min(sets, chunk.planes, runs, length) > 1)
+
+    def least_cycles(self, tiles: int) -> int:
+        """Of the array or of the gathers, with the last drain."""
+        g, plan = self.conditions.geometry, self.outline
+        sets, rounds = outer_counts(self.shape, plan.filter_groups, tiles, g)
+        return self.shape.images * sets * rounds * plan.steps * max(tiles * self.tile_cycles, self.gathers) + g.rows
 
     def cycles(self, tiles: int, block: int) -> int | None:
         """None for a plan that does not fit."""
@@ -101,9 +107,7 @@ class Costing:
         tail = drain + together * store + save
         rounds *= shape.images
         stalls = (rounds - 1) * max(head - (RUN_AHEAD - 1) * multiply // shape.passes, 0) * (not block)
-        if together * (1 + given.adds) > RUN_AHEAD:
-            stalls += rounds * blocks * (drain + (together - RUN_AHEAD // (1 + given.adds)) * store + head)
-        elif save and (patch or (load and block)):
+        if save and (patch or (load and block)):
             stalls += rounds * blocks * max(save + patch + load * bool(block) - STAGES * multiply, 0)
         # The first constants are filled while the job before drains and stores.
         early = min(constants, 2 * (drain + 2 * rotation + g.rows))

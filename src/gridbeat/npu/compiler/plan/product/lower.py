@@ -154,10 +154,8 @@ def map_conv_with_add(conv: Conv, add: Pointwise, context: Context) -> list[Mapp
     cycles = sum(mapped.plan.cycles for mapped in folded)
     alone = len(add.terms) * add.output.pixels * ceil_div(add.output.channels, g.cols) // g.processors
     alone += g.rows + 3 * g.rotation(g.processors)
-    if (
-        cycles
-        <= conv.output.pixels * conv.output.channels * conv.input.channels // (g.processors * g.rows * g.cols) + alone
-    ):
+    tiles = ceil_div(conv.output.pixels, g.rows) * ceil_div(conv.output.channels, g.cols)
+    if cycles <= ceil_div(tiles, g.processors) * shapes.conv_shape(conv).products + alone:
         return folded
     return folded if cycles <= sum(mapped.plan.cycles for mapped in map_conv(conv, context)) + alone else []
 

@@ -101,6 +101,8 @@ def _best(shape: Shape, conditions: Conditions, counts: list[int], rows: int) ->
             costing = Costing(shape, conditions, cut)
             blocks = {0, *(balanced(outline.steps, most) for most in (1, 2, 4))} if costing.chunks > 1 else (0,)
             for tiles in tile_counts:
+                if best and costing.least_cycles(tiles) >= best[0]:
+                    continue
                 for block in blocks:
                     cycles = costing.cycles(tiles, block)
                     if cycles and (best is None or (cycles, processors) < best[:2]):
