@@ -98,6 +98,6 @@ def spans_of(build: Build) -> list[Span]:
         if isinstance(segment, ChipSegment) and segment.layers:
             compiled = build.compiled[segment]
             spans += timeline(compiled, layer, cycle, max(MOST_SPANS // len(build.compiled), 16))
-            cycle += schedule(compiled.binary).cycles
+            cycle += compiled.timed.cycles
         layer += len(segment.layers)
     return spans

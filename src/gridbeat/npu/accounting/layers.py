@@ -102,7 +102,7 @@ def account(compiled: Compiled) -> list[LayerReport]:
             all_runs[job] = all_runs.get(job, 0) + runs
     for job, runs in all_runs.items():
         _count_job(job, runs, compiled, tallies)
-    timed = timing.schedule(binary)
+    timed = compiled.timed
     hosts = {layer: binary.layer_names[task.layer] for task in compiled.planned.tasks for layer in task.folded}
     reports = []
     for index, (layer, least) in enumerate(

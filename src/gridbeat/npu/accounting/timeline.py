@@ -34,7 +34,7 @@ def timeline(compiled: Compiled, first_layer: int, first_cycle: int, most_spans:
             spans.append(Span(engine=engine, layer=layer, operation=operation, start=start, end=end, busy=cycles))
             latest[instruction.engine] = spans[-1]
 
-    layer_cycles = timing.schedule(binary).layer_cycles
+    layer_cycles = compiled.timed.layer_cycles
     if sum(runs for _, runs in counted) <= MOST_TRACED:
         crowded = sum(runs for (_, runs), cycles in zip(counted, busy, strict=True) if cycles) > most_spans
         reach = crowded * sum(layer_cycles) * len(ENGINES) / most_spans

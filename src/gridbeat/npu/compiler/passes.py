@@ -1,25 +1,30 @@
 """The compiler's passes, from a chip segment of the graph to its binary."""
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from gridbeat.chip import Chip
 from gridbeat.errors import FitError
-from gridbeat.npu import machine
+from gridbeat.npu import machine, timing
 from gridbeat.npu.binary import Binary, Placed, Section
 from gridbeat.npu.compiler.encode import Code, encode
 from gridbeat.npu.compiler.nest import Area, Job, Op
 from gridbeat.npu.compiler.options import Options
 from gridbeat.npu.compiler.place import Placement, place
 from gridbeat.npu.compiler.plan import Planned, plan
+from gridbeat.npu.compiler.plan.search import halvings
 from gridbeat.npu.compiler.plan.views import View
 from gridbeat.npu.compiler.survey import Survey
 from gridbeat.npu.compiler.synchronise import synchronise
 from gridbeat.npu.compiler.verifier import check_nests, check_placement
 from gridbeat.npu.graph import Array, ChipSegment, Tensor
 from gridbeat.npu.machine.geometry import Geometry, geometry_of
+
+SHORT_PROGRAM = 10_000
+"""Cycles. In a longer one, the planner's errors cancel out."""
+CLOSE = 1.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,17 +35,36 @@ class Compiled:
     surveys: dict[Job, Survey]
     encoded: dict[Op, machine.Instruction]
 
+    @cached_property
+    def timed(self) -> timing.Timing:
+        return timing.schedule(self.binary)
+
 
 def compile_segment(segment: ChipSegment, chip: Chip, options: Options | None = None) -> Compiled:
+    """A short program is also timed on half the processors, and so on, so that having more never makes it slower."""
+    options, geometry = options or Options(), geometry_of(chip)
+    best = _compile_somehow(segment, geometry, geometry.processors, options)
+    if options.allocation == "packed":
+        for processors in list(halvings(geometry.processors))[1:]:
+            if best.timed.cycles > SHORT_PROGRAM:
+                break
+            fewer = _compile_somehow(segment, geometry, processors, options)
+            if fewer.timed.cycles > CLOSE * best.timed.cycles:
+                break
+            best = min(best, fewer, key=lambda compiled: compiled.timed.cycles)
+    return best
+
+
+def _compile_somehow(segment: ChipSegment, geometry: Geometry, processors: int, options: Options) -> Compiled:
     try:
-        return _compile(segment, geometry_of(chip), options or Options(), cautious=False)
+        return _compile(segment, geometry, processors, options, cautious=False)
     except FitError:
         # Groups and early fetches are chosen from rough sizes, and may not fit after all.
-        return _compile(segment, geometry_of(chip), options or Options(), cautious=True)
+        return _compile(segment, geometry, processors, options, cautious=True)
 
 
-def _compile(segment: ChipSegment, geometry: Geometry, options: Options, cautious: bool) -> Compiled:
-    planned = plan(segment, geometry, options, bands=not cautious)
+def _compile(segment: ChipSegment, geometry: Geometry, processors: int, options: Options, cautious: bool) -> Compiled:
+    planned = plan(segment, replace(geometry, processors=processors), options, bands=not cautious)
     check_nests(planned.program)
     placement = place(planned.program, geometry, cautious)
     check_placement(planned.program, placement, geometry)
