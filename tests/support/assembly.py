@@ -4,7 +4,7 @@ import numpy as np
 
 from gridbeat.chip import load_chip
 from gridbeat.npu import machine
-from gridbeat.npu.binary import Binary, Section
+from gridbeat.npu.binary import Binary, DramRange
 from gridbeat.npu.machine.geometry import TABLE_COUNT, geometry_of, round_up
 from gridbeat.npu.sim import Simulator
 
@@ -32,7 +32,7 @@ def share(processor=0, rows=1 << 20, tiles=1 << 20, **fields):
 
 def raw_binary(g, instructions, dram_bytes=DRAM_BYTES):
     code = np.frombuffer(machine.encode(instructions), np.uint8)
-    program = Section("program", 0, code.size, lambda: code)
+    program = DramRange("program", 0, code.size, lambda: code)
     return Binary(g, tuple(instructions), (0,) * len(instructions), ("only",), (program,), {}, {}, dram_bytes)
 
 

@@ -18,7 +18,7 @@ MAX_DRAM_BYTES = 1 << 31
 
 
 @dataclass(frozen=True)
-class Section:
+class DramRange:
     """A range of DRAM, in bytes. `content` gives the bytes of one that the program does not write."""
 
     name: str
@@ -53,7 +53,7 @@ class Binary:
     layer_of: tuple[int, ...]
     """For each instruction, the index of the layer that it works for."""
     layer_names: tuple[str, ...]
-    sections: tuple[Section, ...]
+    ranges: tuple[DramRange, ...]
     inputs: dict[str, Placed]
     outputs: dict[str, Placed]
     """Both by tensor name."""
@@ -66,10 +66,10 @@ class Binary:
         if self.dram_bytes > MAX_DRAM_BYTES:
             raise FitError(f"the program needs {self.dram_bytes >> 20} MiB of DRAM, past the limit of 2048")
         dram = np.zeros(self.dram_bytes, np.uint8)
-        for section in self.sections:
-            if section.content is not None:
-                content = section.content().reshape(-1).view(np.uint8)
-                dram[section.address : section.address + content.size] = content
+        for each in self.ranges:
+            if each.content is not None:
+                content = each.content().reshape(-1).view(np.uint8)
+                dram[each.address : each.address + content.size] = content
         return dram
 
     def write_inputs(self, dram: NDArray[np.uint8], tensors: dict[str, Array]) -> None:

@@ -58,5 +58,5 @@ def listing(binary: Binary) -> str:
             isinstance(instruction, machine.Step) and instruction.closes
         )
     lines += ["", f"DRAM address map: {binary.dram_bytes:,} bytes"]
-    lines += [f"  0x{each.address:08x} {each.size:>14,}  {_printable(each.name)}" for each in binary.sections]
+    lines += [f"  0x{each.address:08x} {each.size:>14,}  {_printable(each.name)}" for each in binary.ranges]
     return "\n".join(lines)

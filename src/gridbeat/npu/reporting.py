@@ -11,7 +11,6 @@ from gridbeat.npu.accounting.timeline import timeline
 from gridbeat.npu.backends import Build
 from gridbeat.npu.baseline import baseline_cycles
 from gridbeat.npu.graph import ChipSegment, Conv, Graph, Layer, MatMul
-from gridbeat.npu.timing import schedule
 from gridbeat.report import LayerReport, Report, Span
 
 MOST_SPANS = 12_000

@@ -14,7 +14,7 @@ from gridbeat.errors import ToolError
 from gridbeat.npu import backends, bench, machine
 from gridbeat.npu.bench import circuit, export
 from gridbeat.npu.bench.mismatch import first_mismatch
-from gridbeat.npu.binary import Section
+from gridbeat.npu.binary import DramRange
 from gridbeat.npu.circuit import compute, rescaling
 from gridbeat.npu.compiler import compile_segment
 from gridbeat.npu.sim import Simulator
@@ -57,8 +57,8 @@ def test_verify_finds_a_hazard_that_one_run_does_not_show(monkeypatch):
     def output_over_a_constant(*arguments):
         compiled = compile_segment(*arguments)
         (output,) = compiled.binary.outputs.values()
-        constant = Section("zeros", output.address, output.size, lambda: np.zeros(output.size, np.int8))
-        return replace(compiled, binary=replace(compiled.binary, sections=(*compiled.binary.sections, constant)))
+        constant = DramRange("zeros", output.address, output.size, lambda: np.zeros(output.size, np.int8))
+        return replace(compiled, binary=replace(compiled.binary, ranges=(*compiled.binary.ranges, constant)))
 
     monkeypatch.setattr(backends, "compile_segment", output_over_a_constant)
     outcome = command("verify", SHAPES_MODEL, "--input", SHAPES_SAMPLES, "--limit", 1, "--chip", "tiny")

@@ -55,6 +55,6 @@ def test_every_port_moves_a_word_a_cycle_while_all_the_others_do(built, processo
 def test_no_two_ports_have_the_same_place(processors, dram_bytes):
     g = geometry(processors, 2, 2, 2, dram_bytes)
     places = [g.place(processor) for processor in range(processors)] + list(range(0, g.banks, g.dma_spacing))
-    assert len(set(places)) == processors + g.dma_ports
+    assert len(set(places)) == len(places) >= processors + g.dma_ports
     assert max(places) < g.banks
     assert all(g.rotation(used) // 2 <= places[used - 1] < g.rotation(used) for used in range(1, processors + 1))

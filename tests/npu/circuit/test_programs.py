@@ -11,7 +11,7 @@ from support.random_work import NOISE_WORDS, RandomWork
 from support.transfers import random_shape, random_transfer, whole_words
 
 from gridbeat.npu import bench, machine
-from gridbeat.npu.binary import Placed, Section
+from gridbeat.npu.binary import DramRange, Placed
 from gridbeat.npu.compiler.verifier.execution import executions
 from gridbeat.npu.machine import Operand, Update, Waits
 from gridbeat.npu.machine.geometry import LOOP_DEPTH, geometry_of
@@ -36,8 +36,8 @@ def check(binary):
     size = DRAM_BYTES - DATA_BYTE
     noise = np.random.default_rng(0).integers(-128, 128, size, dtype=np.int8)
     output = Placed(DATA_BYTE, (1, 1, 1, size))
-    sections = (*binary.sections, Section("noise", DATA_BYTE, size, lambda: noise))
-    binary = dataclasses.replace(binary, sections=sections, outputs={"dram": output})
+    ranges = (*binary.ranges, DramRange("noise", DATA_BYTE, size, lambda: noise))
+    binary = dataclasses.replace(binary, ranges=ranges, outputs={"dram": output})
     expected = Simulator(binary).run({})
     assert (expected["dram"].ravel() != noise).any()
     for stall_seed in (0, 1):

@@ -21,7 +21,7 @@ def test_column_j_holds_filters_j_and_every_cols_th_after():
     segment, inputs = convolution((4, 4), 4, 12)
     segment.layers[0].operations[0].weights[:] = np.arange(12).reshape(12, 1, 1, 1)
     binary = checked((segment, inputs), chip).binary
-    (region,) = (region for region in binary.sections if region.name.startswith("weights"))
+    (region,) = (region for region in binary.ranges if region.name.startswith("weights"))
     slots = region.content().reshape(-1, 4)[-12:]
     assert [sorted(set(slots[:, column])) for column in range(4)] == [[0, 4, 8], [1, 5, 9], [2, 6, 10], [3, 7, 11]]
 

@@ -21,7 +21,10 @@ def cycles(segment, preset, changes=None):
 def test_doubling_processors_a_memory_or_the_dram_costs_at_most_three_percent(seed, preset):
     segment, chip = stacked_network(seed)[0], load_chip(preset)
     doubled = {f"memory.{key}": 2 * getattr(chip.memory, key) for key in MEMORIES}
-    doubled |= {"npu.processors": 2 * chip.npu.processors, "memory.dram_bytes": min(2 * chip.memory.dram_bytes, WIDEST_DRAM)}
+    doubled |= {
+        "npu.processors": 2 * chip.npu.processors,
+        "memory.dram_bytes": min(2 * chip.memory.dram_bytes, WIDEST_DRAM),
+    }
     most = 1.03 * cycles(segment, preset)
     assert [key for key, value in doubled.items() if cycles(segment, preset, {key: value}) > most] == []
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from gridbeat.npu import machine, timing
+from gridbeat.npu import machine
 from gridbeat.npu.accounting.activity import activities
 from gridbeat.npu.accounting.limits import least_dram_bytes
 from gridbeat.npu.compiler import Compiled

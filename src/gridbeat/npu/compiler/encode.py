@@ -165,20 +165,20 @@ def encode(placement: Placement, waits: dict[Op, machine.Waits], geometry: Geome
     code = encoder.code
     ends: list[int] = []
     issued_in: dict[Op, int] = {}
-    for index, chunk in enumerate(placement.chunks):
-        for unit in chunk.units:
+    for index, passage in enumerate(placement.passages):
+        for unit in passage.units:
             code.lines += encoder.unit(unit)
             issued_in |= {node: index for node in unit.body if isinstance(node, Op) and node.kind is machine.Fetch}
         ends.append(len(code.lines))
     # Fetches move pairs, so each takes the pairs that the one before left.
     fetched = machine.BOOT_INSTRUCTIONS
-    for chunk, end in zip(placement.chunks[1:], ends[1:], strict=True):
-        assert chunk.fetch is not None
-        fetch = code.encoded[chunk.fetch]
+    for passage, end in zip(placement.passages[1:], ends[1:], strict=True):
+        assert passage.fetch is not None
+        fetch = code.encoded[passage.fetch]
         assert isinstance(fetch, machine.Fetch)
         fetch.first, fetch.count = fetched, max(round_up(end, 2) - fetched, 2)
         fetched += fetch.count
-        if fetched - ([0, *ends][issued_in[chunk.fetch]]) > geometry.program_entries:
+        if fetched - ([0, *ends][issued_in[passage.fetch]]) > geometry.program_entries:
             raise FitError("neighbouring layers' instructions do not fit the program memory; raise memory.program_kib")
     code.size = round_up(fetched * machine.INSTRUCTION_BYTES, geometry.dram_alignment)
     for instruction in code.encoded.values():

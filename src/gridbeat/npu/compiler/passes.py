@@ -8,14 +8,14 @@ import numpy as np
 from gridbeat.chip import Chip
 from gridbeat.errors import FitError
 from gridbeat.npu import machine, timing
-from gridbeat.npu.binary import Binary, Placed, Section
+from gridbeat.npu.binary import Binary, DramRange, Placed
 from gridbeat.npu.compiler.encode import Code, encode
 from gridbeat.npu.compiler.nest import Area, Job, Op
 from gridbeat.npu.compiler.options import Options
 from gridbeat.npu.compiler.place import Placement, place
 from gridbeat.npu.compiler.plan import Planned, plan
+from gridbeat.npu.compiler.plan.layouts import Layout
 from gridbeat.npu.compiler.plan.search import halvings
-from gridbeat.npu.compiler.plan.views import View
 from gridbeat.npu.compiler.survey import Survey
 from gridbeat.npu.compiler.synchronise import synchronise
 from gridbeat.npu.compiler.verifier import check_nests, check_placement
@@ -82,29 +82,31 @@ def _assemble(segment: ChipSegment, planned: Planned, placement: Placement, code
 
     instructions, layer_of = zip(*code.lines, strict=True)
     names = tuple(layer.name for layer in segment.layers) or ("",)
-    sections = [Section("instructions", 0, code.size, lambda: np.frombuffer(machine.encode(instructions), np.uint8))]
-    sections += [
-        Section(f"weights of {names[job.layer]}", address(each.dram), each.dram.size, each.content)
+    ranges = [DramRange("instructions", 0, code.size, lambda: np.frombuffer(machine.encode(instructions), np.uint8))]
+    ranges += [
+        DramRange(f"weights of {names[job.layer]}", address(each.dram), each.dram.size, each.content)
         for unit in planned.program.units
         for job in unit.jobs
         for each in job.constants
     ]
-    for name, view in planned.in_dram.items():
-        content = partial(_planes, segment, name, view) if name in segment.constants else None
-        sections.append(Section(name, address(view.area), view.area.size, content))
+    for name, layout in planned.in_dram.items():
+        content = partial(_planes, segment, name, layout) if name in segment.constants else None
+        ranges.append(DramRange(name, address(layout.area), layout.area.size, content))
     inputs, outputs = ({p.tensor.name: placed(p.tensor) for p in ports} for ports in (segment.inputs, segment.outputs))
     size = code.size + placement.dram_bytes
-    return Binary(geometry, instructions, layer_of, names, tuple(sections), inputs, outputs, size)
+    return Binary(geometry, instructions, layer_of, names, tuple(ranges), inputs, outputs, size)
 
 
-def _planes(segment: ChipSegment, name: str, view: View) -> Array:
+def _planes(segment: ChipSegment, name: str, layout: Layout) -> Array:
     """A constant tensor as it lies in DRAM."""
     values = segment.constants[name]
     assert values is not None
     pixels = values.reshape(-1, values.shape[-1])
-    memory = np.zeros(view.area.size, values.dtype)
-    for plane, first in enumerate(range(0, pixels.shape[1], view.width)):
-        part = pixels[:, first : first + view.width]
-        slots = np.lib.stride_tricks.as_strided(memory[plane * view.plane_stride :], part.shape, (view.pixel_stride, 1))
+    memory = np.zeros(layout.area.size, values.dtype)
+    for plane, first in enumerate(range(0, pixels.shape[1], layout.width)):
+        part = pixels[:, first : first + layout.width]
+        slots = np.lib.stride_tricks.as_strided(
+            memory[plane * layout.plane_stride :], part.shape, (layout.pixel_stride, 1)
+        )
         slots[...] = part
     return memory

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gridbeat.npu import machine
 from gridbeat.npu.compiler.nest import Area, Job, Loop, Node, Op, Program, Ring, Space, Stage, Variable, ops_of
-from gridbeat.npu.compiler.prefetch import Chunk, schedule_prefetches
+from gridbeat.npu.compiler.prefetch import Passage, schedule_prefetches
 from gridbeat.npu.machine.geometry import ADDEND_ENTRIES, SETTING_ENTRIES, TABLE_COUNT, Geometry, round_up
 
 MOST_STAGES = 4
@@ -25,7 +25,7 @@ class Staging(NamedTuple):
 
 @dataclass
 class Placement:
-    chunks: list[Chunk] = field(default_factory=list)
+    passages: list[Passage] = field(default_factory=list)
     """The whole program, with its fetches and prefetches."""
     addresses: dict[Variable, int] = field(default_factory=dict)
     """Of the areas' bases, and of other variables that never move. DRAM is counted from the end of the code."""
@@ -35,10 +35,10 @@ class Placement:
 
 
 def place(program: Program, geometry: Geometry, cautious: bool = False) -> Placement:
-    """If `cautious`, instructions are fetched only one chunk ahead."""
+    """If `cautious`, instructions are fetched only one passage ahead."""
     placement = Placement()
     jobs = [job for unit in program.units for job in unit.jobs]
-    placement.chunks, in_buffer = schedule_prefetches(program, geometry, cautious)
+    placement.passages, in_buffer = schedule_prefetches(program, geometry, cautious)
     for area, address in in_buffer.items():
         placement.addresses[area.base] = address
         if isinstance(area, Ring):

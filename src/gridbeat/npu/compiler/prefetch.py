@@ -12,21 +12,21 @@ MOST_WAITING = machine.NO_WAIT - 3
 """Prefetches that may be queued. More could fill the queue, and so hold up the control processor."""
 MOST_AT_ONCE = 4
 """Prefetches that one unit issues for later ones. Each delays its own start."""
-CHUNK_NODES = 40
+PASSAGE_NODES = 40
 """Instructions are fetched about this many at a time: a fetch and its wait are instructions too."""
 INSTRUCTIONS_A_NODE = 1.25
 """With their steps, nodes seldom take more. Encoding checks that the program memory holds what is fetched early."""
 
 
 @dataclass(eq=False)
-class Chunk:
-    """Instructions that one fetch brings. Each chunk ends by waiting for the next."""
+class Passage:
+    """Instructions that one fetch brings. Each passage ends by waiting for the next."""
 
     units: list[Unit] = field(default_factory=list)
     nodes: int = 0
     area: Area = field(default_factory=lambda: Area(Space.PROGRAM, 0))
     fetch: Op | None = None
-    """Encoding fills in its fields. The first chunk has none, as the chip fetches that itself."""
+    """Encoding fills in its fields. The first passage has none, as the chip fetches that itself."""
 
 
 def _count_nodes(nodes: list[Node]) -> int:
@@ -37,11 +37,11 @@ def _count_nodes(nodes: list[Node]) -> int:
     return count
 
 
-def _chunk_starts(units: list[Unit]) -> tuple[list[int], list[int]]:
-    """The first unit of each chunk, and its nodes. The first chunk is one unit, so that work starts soon."""
+def _passage_starts(units: list[Unit]) -> tuple[list[int], list[int]]:
+    """The first unit of each passage, and its nodes. The first passage is one unit, so that work starts soon."""
     starts, sizes = [0], [0]
     for index, unit in enumerate(units):
-        if index == 1 or sizes[-1] >= CHUNK_NODES:
+        if index == 1 or sizes[-1] >= PASSAGE_NODES:
             starts.append(index)
             sizes.append(0)
         sizes[-1] += _count_nodes(unit.body) + MOST_AT_ONCE
@@ -98,17 +98,17 @@ def _load(constants: Constants, layer: int, geometry: Geometry) -> Op:
     return Op(machine.Load, fields, (), (Region(constants.buffer),), layer)
 
 
-def schedule_prefetches(program: Program, geometry: Geometry, cautious: bool) -> tuple[list[Chunk], dict[Area, int]]:
+def schedule_prefetches(program: Program, geometry: Geometry, cautious: bool) -> tuple[list[Passage], dict[Area, int]]:
     """The program with its requests in their places, and the address of everything in the buffer."""
     units, queue = program.units, _Queue(program.units)
     addresses = {area: start for area, (start, _, _) in program.residents.items()}
     claims = [Claim(start, start + area.extent, *life) for area, (start, *life) in program.residents.items()]
     claims.sort(key=lambda claim: -claim.first)
     near: list[Claim] = []
-    starts, sizes = _chunk_starts(units)
-    chunks = [Chunk(nodes=size) for size in sizes]
-    for chunk, start in zip(chunks, starts, strict=True):
-        chunk.fetch = Op(machine.Fetch, {}, (), (Region(chunk.area),), units[start].layer)
+    starts, sizes = _passage_starts(units)
+    passages = [Passage(nodes=size) for size in sizes]
+    for passage, start in zip(passages, starts, strict=True):
+        passage.fetch = Op(machine.Fetch, {}, (), (Region(passage.area),), units[start].layer)
     coming = 1
     for index, unit in enumerate(units):
         earliest = queue.soonest(index)
@@ -131,35 +131,35 @@ def schedule_prefetches(program: Program, geometry: Geometry, cautious: bool) ->
             queue.issue(load, index, index)
         if unit.opening:
             queue.stay_behind(index)
-        # The control processor runs ahead of the engines, so it needs the next chunk before this unit is over.
+        # The control processor runs ahead of the engines, so it needs the next passage before this unit is over.
         if coming < len(starts) and index + 2 >= starts[coming] > index - 1 and index >= starts[coming - 1]:
-            fetch = chunks[coming].fetch
+            fetch = passages[coming].fetch
             assert fetch is not None
             first = max(
                 queue.soonest(index), starts[coming - 1 if cautious else _first_in_memory_with(coming, sizes, geometry)]
             )
             queue.issue(fetch, first, index, for_later=not unit.opening or first < index)
             coming += 1
-    return _assemble(units, queue, chunks, starts), addresses
+    return _assemble(units, queue, passages, starts), addresses
 
 
 def _first_in_memory_with(index: int, sizes: list[int], geometry: Geometry) -> int:
-    """The earliest chunk that the program memory should hold together with this one, or else the one before."""
+    """The earliest passage that the program memory should hold together with this one, or else the one before."""
     first, room = index - 1, geometry.program_entries / INSTRUCTIONS_A_NODE - sizes[index] - sizes[index - 1]
     while first and (room := room - sizes[first - 1]) >= 0:
         first -= 1
     return first
 
 
-def _assemble(units: list[Unit], queue: _Queue, chunks: list[Chunk], starts: list[int]) -> list[Chunk]:
-    first_fetch, early = chunks[0].fetch, machine.BOOT_INSTRUCTIONS - 2
+def _assemble(units: list[Unit], queue: _Queue, passages: list[Passage], starts: list[int]) -> list[Passage]:
+    first_fetch, early = passages[0].fetch, machine.BOOT_INSTRUCTIONS - 2
     assert first_fetch is not None
-    boot = Chunk([Unit(0, [first_fetch, *queue.own[0][:early]], [])])
+    boot = Passage([Unit(0, [first_fetch, *queue.own[0][:early]], [])])
     del queue.own[0][:early]
-    for chunk, start, stop in zip(chunks, starts, [*starts[1:], len(units)], strict=True):
+    for passage, start, stop in zip(passages, starts, [*starts[1:], len(units)], strict=True):
         for unit, own, ahead in zip(units[start:stop], queue.own[start:stop], queue.ahead[start:stop], strict=True):
             body = [*own, *unit.body[: unit.opening], *ahead, *unit.body[unit.opening :]]
-            chunk.units.append(Unit(unit.layer, body, unit.jobs))
-    for chunk, following in zip([boot, *chunks], chunks, strict=False):
-        chunk.units[-1].body.append(Op(machine.Wait, {}, (Region(following.area),), layer=following.units[0].layer))
-    return [boot, *chunks]
+            passage.units.append(Unit(unit.layer, body, unit.jobs))
+    for passage, following in zip([boot, *passages], passages, strict=False):
+        passage.units[-1].body.append(Op(machine.Wait, {}, (Region(following.area),), layer=following.units[0].layer))
+    return [boot, *passages]

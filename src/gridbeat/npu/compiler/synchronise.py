@@ -38,8 +38,8 @@ class Synchronised(NamedTuple):
 
 def synchronise(placement: Placement) -> Synchronised:
     walk = _Walk(placement)
-    for chunk in placement.chunks:
-        for unit in chunk.units:
+    for passage in placement.passages:
+        for unit in passage.units:
             walk.follow(unit.body)
     return Synchronised({op: machine.Waits(*waits) for op, waits in walk.waits.items()}, walk.surveys)
 

@@ -7,12 +7,12 @@ from gridbeat.npu.compiler.nest import Op, Program, Unit
 from gridbeat.npu.compiler.options import Options
 from gridbeat.npu.compiler.plan.grouping import Group, choose_groups
 from gridbeat.npu.compiler.plan.homes import find_homes
+from gridbeat.npu.compiler.plan.layouts import Layout
 from gridbeat.npu.compiler.plan.rough import rough
 from gridbeat.npu.compiler.plan.slicing import count_slices
 from gridbeat.npu.compiler.plan.tasks import Task, list_tasks
 from gridbeat.npu.compiler.plan.tensors import list_tensors
 from gridbeat.npu.compiler.plan.units import UnitWriter
-from gridbeat.npu.compiler.plan.views import View
 from gridbeat.npu.graph import ChipSegment
 from gridbeat.npu.machine.geometry import Geometry
 
@@ -21,7 +21,7 @@ from gridbeat.npu.machine.geometry import Geometry
 class Planned:
     program: Program
     tasks: list[Task]
-    in_dram: dict[str, View]
+    in_dram: dict[str, Layout]
     """By tensor."""
 
 
@@ -48,4 +48,4 @@ def plan(segment: ChipSegment, geometry: Geometry, options: Options, bands: bool
     halt = {"halt": True, "layers": max(len(names), 1) - ended}
     units[-1].body.append(Op(machine.Wait, halt, layer=units[-1].jobs[-1].layer if tasks else 0))
     residents = {area: (c.start, spans[c.first][0], spans[c.last][1]) for area, c in homes.claims.items()}
-    return Planned(Program(units, [view.area for view in homes.in_dram.values()], residents), tasks, homes.in_dram)
+    return Planned(Program(units, [layout.area for layout in homes.in_dram.values()], residents), tasks, homes.in_dram)

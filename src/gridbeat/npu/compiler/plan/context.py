@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gridbeat.errors import FitError
 from gridbeat.npu.compiler.nest import Expression
 from gridbeat.npu.compiler.options import Options
-from gridbeat.npu.compiler.plan.views import View
+from gridbeat.npu.compiler.plan.layouts import Layout
 from gridbeat.npu.graph import Array, Tensor
 from gridbeat.npu.machine.geometry import Geometry
 
@@ -24,9 +24,9 @@ class Context:
     geometry: Geometry
     options: Options
     layer: int
-    views: Mapping[str, View]
+    layouts: Mapping[str, Layout]
     """Of the inputs."""
-    target: View
+    target: Layout
     room: int
     """Words of the buffer that its constants and streams may take."""
     table: Callable[[], Array] | None = None
@@ -37,8 +37,8 @@ class Context:
     block: int = 1
     """Pixels of the input that share a slot."""
 
-    def view(self, tensor: Tensor) -> View:
-        return self.views[tensor.name]
+    def layout(self, tensor: Tensor) -> Layout:
+        return self.layouts[tensor.name]
 
 
 def no_room() -> FitError:

@@ -7,24 +7,24 @@ from gridbeat.npu.compiler.claims import Claim, gaps
 from gridbeat.npu.compiler.nest import Area, Ring, Space
 from gridbeat.npu.compiler.plan.context import no_room
 from gridbeat.npu.compiler.plan.grouping import Group
+from gridbeat.npu.compiler.plan.layouts import Layout, buffer_words, in_buffer
 from gridbeat.npu.compiler.plan.residency import Wish, allocate, band_room, tensor_room
 from gridbeat.npu.compiler.plan.streams import STAGES
 from gridbeat.npu.compiler.plan.tasks import Task
 from gridbeat.npu.compiler.plan.tensors import Stored
-from gridbeat.npu.compiler.plan.views import View, buffer_words, in_buffer
 from gridbeat.npu.machine.geometry import Geometry
 
 
 @dataclass(frozen=True)
 class Homes:
-    in_dram: dict[str, View]
-    in_buffer: dict[str, View]
-    bands: list[dict[str, View]]
+    in_dram: dict[str, Layout]
+    in_buffer: dict[str, Layout]
+    bands: list[dict[str, Layout]]
     """For each group."""
     claims: dict[Area, Claim]
     """Their times count groups."""
 
-    def whole(self, name: str) -> View:
+    def whole(self, name: str) -> Layout:
         return self.in_buffer.get(name) or self.in_dram[name]
 
     def room(self, group: int, geometry: Geometry) -> int:
@@ -37,11 +37,11 @@ class Homes:
 def find_homes(groups: Sequence[Group], tasks: Sequence[Task], tensors: Mapping[str, Stored], g: Geometry) -> Homes:
     """Whole tensors get their places first, the largest first, unless that leaves some band none."""
     group_of = [index for index, group in enumerate(groups) for _ in range(group.first, group.last + 1)]
-    bands = [_band_views(group, tasks, tensors, g) for group in groups]
+    bands = [_band_layouts(group, tasks, tensors, g) for group in groups]
     band_wishes = [
-        Wish(view.area, view.area.extent, (number, number), band_room(groups[number].constant_words, g))
-        for number, views in enumerate(bands)
-        for view in sorted(views.values(), key=lambda view: -view.area.extent)
+        Wish(layout.area, layout.area.extent, (number, number), band_room(groups[number].constant_words, g))
+        for number, layouts in enumerate(bands)
+        for layout in sorted(layouts.values(), key=lambda layout: -layout.area.extent)
     ]
     inside = {name for group in groups for name in group.inside}
     staged = {name for group in groups for name in group.staged}
@@ -60,19 +60,19 @@ def find_homes(groups: Sequence[Group], tasks: Sequence[Task], tensors: Mapping[
             break
     else:
         raise no_room()
-    resident = {name: view for name, view in whole.items() if view.area in claims}
+    resident = {name: layout for name, layout in whole.items() if layout.area in claims}
     in_dram = {
-        name: stored.dram_view(g)
+        name: stored.dram_layout(g)
         for name, stored in tensors.items()
         if stored.in_dram or not (name in resident or name in inside)
     }
     return Homes(in_dram, resident, bands, claims)
 
 
-def _band_views(group: Group, tasks: Sequence[Task], tensors: Mapping[str, Stored], g: Geometry) -> dict[str, View]:
+def _band_layouts(group: Group, tasks: Sequence[Task], tensors: Mapping[str, Stored], g: Geometry) -> dict[str, Layout]:
     if group.banding is None:
         return {}
-    last, views = tasks[group.last], {}
+    last, layouts = tasks[group.last], {}
     output = tensors[last.output.name]
     written = group.bands * group.banding.needs[output.name].count(group.height)
     output.spare = max(output.spare, written - output.pixels // group.banding.images)
@@ -82,5 +82,5 @@ def _band_views(group: Group, tasks: Sequence[Task], tensors: Mapping[str, Store
             pixels, last.operation.output.channels if name == output.name else tensors[name].channels, g
         )
         area = Ring(Space.BUFFER, words, STAGES) if name in group.staged else Area(Space.BUFFER, words, name)
-        views[name] = in_buffer(area, pixels, g)
-    return views
+        layouts[name] = in_buffer(area, pixels, g)
+    return layouts

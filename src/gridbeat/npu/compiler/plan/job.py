@@ -10,8 +10,8 @@ from gridbeat.npu import machine
 from gridbeat.npu.compiler.nest import Area, Builder, Constants, Expression, Job, Op, Region, Ring, Space, Variable
 from gridbeat.npu.compiler.plan.constants import per_channel, table_as_slots, table_slots
 from gridbeat.npu.compiler.plan.context import Context
+from gridbeat.npu.compiler.plan.layouts import Extent, Layout
 from gridbeat.npu.compiler.plan.streams import STAGES, Source, Target
-from gridbeat.npu.compiler.plan.views import Extent, View
 from gridbeat.npu.graph import Array, Requantise
 from gridbeat.npu.machine.geometry import Geometry
 
@@ -48,23 +48,23 @@ class JobBuilder(Builder):
         self.job.rings.append(Ring(space, size))
         return self.job.rings[-1]
 
-    def constants(self, planes: int, slots: int, content: Callable[[], Array]) -> View:
+    def constants(self, planes: int, slots: int, content: Callable[[], Array]) -> Layout:
         """Adds `planes` times `slots` slots to the job's constants."""
         g, slot_bytes = self.geometry, self.geometry.slot_words * self.geometry.word_bytes
         self._contents.append(content)
-        view = View(self._dram, self._dram.start + self._dram.size, slots * slot_bytes, slot_bytes, slot_bytes)
+        layout = Layout(self._dram, self._dram.start + self._dram.size, slots * slot_bytes, slot_bytes, slot_bytes)
         self._dram.size += planes * slots * slot_bytes
         if self._buffer:
-            view = View(self._buffer, self._buffer.start + self._buffer.size, slots * g.slot_words, g.slot_words)
+            layout = Layout(self._buffer, self._buffer.start + self._buffer.size, slots * g.slot_words, g.slot_words)
             self._buffer.size += planes * slots * g.slot_words
-        return view
+        return layout
 
-    def source(self, view: View, *extents: Extent) -> Source:
-        self._sources.append(Source(self, self.job, self.geometry, view, extents))
+    def source(self, layout: Layout, *extents: Extent) -> Source:
+        self._sources.append(Source(self, self.job, self.geometry, layout, extents))
         return self._sources[-1]
 
-    def target(self, view: View, *extents: Extent) -> Target:
-        self._target = Target(self, self.job, self.geometry, view, extents)
+    def target(self, layout: Layout, *extents: Extent) -> Target:
+        self._target = Target(self, self.job, self.geometry, layout, extents)
         return self._target
 
     def fill(
@@ -124,10 +124,10 @@ class JobBuilder(Builder):
         self._table = self.ring(Space.TABLES, 1) if table else None
         with self.stage(self._table):
             if table and self._table:
-                view = self.constants(1, table_slots(g), lambda: table_as_slots(table(), g))
-                source = self.source(view, Extent(table_slots(g), view.pixel_stride))
+                layout = self.constants(1, table_slots(g), lambda: table_as_slots(table(), g))
+                source = self.source(layout, Extent(table_slots(g), layout.pixel_stride))
                 fields: dict[str, Any] = {"into": machine.Memory.TABLES, "share": machine.Offset.NONE}
-                self.fill(source, view.start, self._table, length=table_slots(g), **fields)
+                self.fill(source, layout.start, self._table, length=table_slots(g), **fields)
             yield
         if self._target:
             self._target.flush()

@@ -39,8 +39,8 @@ def _conv_and_add_jobs(conv: Conv, addition: Addition, context: Context) -> list
     add = addition.operation
     if conv.groups == 1 and (folded := products.map_conv_with_add(conv, add, context)):
         return products.conv_jobs(conv, context, folded, addition)
-    in_place = {**context.views, add.terms[0].input.name: context.target}
-    adding = replace(context, layer=addition.layer, views=in_place)
+    in_place = {**context.layouts, add.terms[0].input.name: context.target}
+    adding = replace(context, layer=addition.layer, layouts=in_place)
     return [*_conv_jobs(conv, replace(context, table=None)), *lower(add, None, adding)]
 
 

@@ -4,9 +4,9 @@ from gridbeat.npu import machine
 from gridbeat.npu.compiler.nest import Axis, Job, Region, Space, Value
 from gridbeat.npu.compiler.plan.context import Context, no_room
 from gridbeat.npu.compiler.plan.job import JobBuilder, accumulator_room
+from gridbeat.npu.compiler.plan.layouts import Extent, planes_of
 from gridbeat.npu.compiler.plan.search import balanced, halvings
 from gridbeat.npu.compiler.plan.streams import STAGES
-from gridbeat.npu.compiler.plan.views import Extent, planes_of
 from gridbeat.npu.graph import Softmax
 from gridbeat.npu.machine.geometry import ceil_div
 from gridbeat.npu.machine.instructions.softmax import SOFTMAX_ROWS
@@ -18,7 +18,7 @@ def _choose(softmax: Softmax, context: Context) -> tuple[int, int, int]:
     slots = min(g.column_entries // 2, accumulator_room(g) // g.tiles_per_slot)
     planes = planes_of(softmax.input.channels, g)
     for processors in halvings(min(g.processors, pixels)):
-        staged = (context.view(softmax.input).streamed + context.target.streamed) * STAGES * processors * g.slot_words
+        staged = (context.layout(softmax.input).streamed + context.target.streamed) * STAGES * processors * g.slot_words
         if most := min(slots, context.room // staged) if staged else slots:
             rows = balanced(ceil_div(pixels, processors), min(max(most // planes, 1), SOFTMAX_ROWS))
             return min(processors, ceil_div(pixels, rows)), balanced(planes, most), rows
@@ -33,7 +33,7 @@ def softmax_job(softmax: Softmax, context: Context) -> Job:
     band, chunk = Axis(ceil_div(pixels, processors * rows)), Axis(ceil_div(planes_of(channels, g), planes))
     pixel, plane = band * (processors * rows), chunk * planes
     code.job.rows_done, code.job.tiles_done = pixel, plane * g.tiles_per_slot
-    read, written = context.view(softmax.input), context.target
+    read, written = context.layout(softmax.input), context.target
     source = code.source(read, Extent(planes, read.plane_stride), Extent(together, read.pixel_stride))
     target = code.target(written, Extent(planes, written.plane_stride), Extent(together, written.pixel_stride))
     columns, sums = code.ring(Space.COLUMNS, planes * rows), code.ring(Space.SUMS, planes * groups * rows)

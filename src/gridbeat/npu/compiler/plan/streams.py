@@ -7,7 +7,7 @@ from typing import Any
 
 from gridbeat.npu import machine
 from gridbeat.npu.compiler.nest import ZERO, Builder, Expression, Job, Latch, Region, Ring, Space, Value, Variable
-from gridbeat.npu.compiler.plan.views import Extent, View, transfer_fields
+from gridbeat.npu.compiler.plan.layouts import Extent, Layout, transfer_fields
 from gridbeat.npu.graph.arithmetic import ELEMENT
 from gridbeat.npu.machine.geometry import Geometry
 
@@ -27,12 +27,12 @@ def transfer_cycles(slots: int, slot_cycles: float, geometry: Geometry) -> int:
 class Stream:
     """`extents` are what all processors together touch in a round."""
 
-    def __init__(self, code: Builder, job: Job, geometry: Geometry, view: View, extents: Sequence[Extent]) -> None:
-        self._code, self._geometry, self.view, self._extents = code, geometry, view, extents
+    def __init__(self, code: Builder, job: Job, geometry: Geometry, layout: Layout, extents: Sequence[Extent]) -> None:
+        self._code, self._geometry, self.layout, self._extents = code, geometry, layout, extents
         self.strides = [stride for _, stride in extents]
         """As the processors see them."""
         self.ring: Ring | None = None
-        if view.streamed:
+        if layout.streamed:
             words = geometry.slot_words
             self.ring = Ring(Space.BUFFER, staged_slots(extents) * words, STAGES)
             self.strides = [
@@ -56,10 +56,10 @@ class Source(Stream):
         code, ring, writes = self._code, self.ring, (Region(filled),)
         skipped *= self._geometry.slot_words
         if ring is None:
-            code.emit(kind, (region or Region(self.view.area),), writes, source=address + skipped, **fields)
+            code.emit(kind, (region or Region(self.layout.area),), writes, source=address + skipped, **fields)
             return
         with code.stage(ring):
-            transfer = transfer_fields(self.view, address, self._extents, self._geometry)
+            transfer = transfer_fields(self.layout, address, self._extents, self._geometry)
             code.emit(machine.Load, (), (Region(ring),), buffer=ring.start, **transfer)
             code.emit(kind, (Region(ring),), writes, source=ring.start + skipped, **fields)
 
@@ -90,13 +90,13 @@ class Target(Stream):
     def _prepare(self, address: Expression, channels_left: Value, rows_left: Value) -> None:
         assert self.ring is not None
         planes, rows = self._extents[:2]
-        fields = transfer_fields(self.view, address, self._extents, self._geometry, self.ring.size // planes.size)
-        offset = address - self.view.area.start
+        fields = transfer_fields(self.layout, address, self._extents, self._geometry, self.ring.size // planes.size)
+        offset = address - self.layout.area.start
         low, high = offset.bounds({})
         moved, bytes_left = Variable(highest=high - low), Variable()
         # A latch starts at zero, so the first round's save writes nothing.
         self._latches = [Latch(moved, offset - low), Latch(bytes_left, ZERO + channels_left * ELEMENT.bytes)]
-        fields.update(dram=self.view.area.start + moved * 1 + low, bytes_left=bytes_left * 1)
+        fields.update(dram=self.layout.area.start + moved * 1 + low, bytes_left=bytes_left * 1)
         fields.update(length_left=fields["length"], lines_left=fields.get("lines", 1))
         if rows.size > 1:
             loop, left = "lines" if "lines" in fields else "length", Variable()

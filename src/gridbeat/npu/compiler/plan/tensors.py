@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from gridbeat.npu.compiler.plan.layouts import Layout, buffer_words, in_dram, planes_of
 from gridbeat.npu.compiler.plan.product.lower import choose_block
 from gridbeat.npu.compiler.plan.tasks import Task
-from gridbeat.npu.compiler.plan.views import View, buffer_words, in_dram, planes_of
 from gridbeat.npu.graph import ChipSegment, Conv
 from gridbeat.npu.machine.geometry import Geometry
 
@@ -37,12 +37,12 @@ class Stored:
     def words(self, geometry: Geometry) -> int:
         return buffer_words(self.pixels + self.spare, self.channels, geometry)
 
-    def dram_view(self, geometry: Geometry) -> View:
+    def dram_layout(self, geometry: Geometry) -> Layout:
         return in_dram(self.name, self.pixels + self.spare, self.channels, self.is_port, geometry)
 
     def pixel_cycles(self, geometry: Geometry) -> float:
         """About what the DMA engine takes for a pixel."""
-        return planes_of(self.channels, geometry) * self.dram_view(geometry).slot_cycles(geometry)
+        return planes_of(self.channels, geometry) * self.dram_layout(geometry).slot_cycles(geometry)
 
 
 def list_tensors(segment: ChipSegment, tasks: Sequence[Task], geometry: Geometry) -> dict[str, Stored]:

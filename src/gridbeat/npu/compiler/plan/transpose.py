@@ -4,9 +4,9 @@ from gridbeat.npu import machine
 from gridbeat.npu.compiler.nest import Axis, Job, Region, Space
 from gridbeat.npu.compiler.plan.context import Context, no_room
 from gridbeat.npu.compiler.plan.job import JobBuilder, accumulator_room
+from gridbeat.npu.compiler.plan.layouts import Extent, planes_of
 from gridbeat.npu.compiler.plan.search import halvings, splits
 from gridbeat.npu.compiler.plan.streams import STAGES
-from gridbeat.npu.compiler.plan.views import Extent, planes_of
 from gridbeat.npu.graph import Requantise, Swap, Term
 from gridbeat.npu.machine.geometry import ceil_div
 
@@ -15,7 +15,7 @@ def _choose(swap: Swap, context: Context) -> tuple[int, int]:
     """Processors across the planes of the output, and across those of the input."""
     g, (_, _, pixels, channels) = context.geometry, swap.input.shape
     rows, outputs, inputs = min(g.slot_channels, channels), planes_of(pixels, g), planes_of(channels, g)
-    staged = context.view(swap.input).streamed * min(g.cols, pixels) + context.target.streamed * rows
+    staged = context.layout(swap.input).streamed * min(g.cols, pixels) + context.target.streamed * rows
     for processors in halvings(g.processors) if g.cols <= g.column_entries // 2 and rows <= accumulator_room(g) else ():
         if processors * STAGES * staged * g.slot_words <= context.room:
             grids = splits(processors, outputs, inputs)
@@ -33,7 +33,7 @@ def transpose_job(swap: Swap, context: Context) -> Job:
     image, band, strip = Axis(images), Axis(ceil_div(pixels, groups * slot)), Axis(ceil_div(channels, members * slot))
     pixel, channel = band * (groups * slot), strip * (members * slot)
     code.job.rows_done, code.job.tiles_done = channel, band * (groups * g.tiles_per_slot)
-    read, written, together = context.view(swap.input), context.target, min(members * rows, channels)
+    read, written, together = context.layout(swap.input), context.target, min(members * rows, channels)
     extents = Extent(members, read.plane_stride), Extent(groups, slot * read.pixel_stride)
     source = code.source(read, *extents, Extent(width, read.pixel_stride))
     target = code.target(written, Extent(groups, written.plane_stride), Extent(together, written.pixel_stride))

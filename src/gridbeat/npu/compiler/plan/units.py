@@ -14,11 +14,11 @@ from gridbeat.npu.compiler.plan.grouping import Group
 from gridbeat.npu.compiler.plan.hoisting import hoist_constants
 from gridbeat.npu.compiler.plan.homes import Homes
 from gridbeat.npu.compiler.plan.job import table_room, workspace_words
+from gridbeat.npu.compiler.plan.layouts import Extent, Layout, planes_of, transfer_fields, whole_planes
 from gridbeat.npu.compiler.plan.lowering import lower
 from gridbeat.npu.compiler.plan.rough import Rough
 from gridbeat.npu.compiler.plan.tasks import Addition, Task
 from gridbeat.npu.compiler.plan.tensors import Stored
-from gridbeat.npu.compiler.plan.views import Extent, View, planes_of, transfer_fields, whole_planes
 from gridbeat.npu.graph import Conv, Operation, Pool
 from gridbeat.npu.graph.arithmetic import ELEMENT
 from gridbeat.npu.machine.geometry import Geometry
@@ -50,12 +50,12 @@ class UnitWriter:
                     units[0].loads.append(self._load(*ends))
         return units
 
-    def _load(self, source: View, target: View, pixels: int, channels: int, layer: int, ahead: bool = False) -> Op:
+    def _load(self, source: Layout, target: Layout, pixels: int, channels: int, layer: int, ahead: bool = False) -> Op:
         fields = whole_planes(source, planes_of(channels, self.geometry), pixels, target.plane_stride, self.geometry)
         fields["buffer"] = target.area.next_start if ahead and isinstance(target.area, Ring) else target.start
         return Op(machine.Load, fields, (), (Region(target.area, age=-ahead),), layer)
 
-    def _save(self, target: View, source: View, pixels: int, channels: int, layer: int) -> Op:
+    def _save(self, target: Layout, source: Layout, pixels: int, channels: int, layer: int) -> Op:
         g = self.geometry
         extents = Extent(planes_of(channels, g), target.plane_stride), Extent(pixels, target.pixel_stride)
         whole_slots = channels % g.slot_channels == 0 or pixels == 1 == self.tensors[target.area.name].pixels
@@ -81,10 +81,10 @@ class UnitWriter:
 
     def _plain(self, index: int, room: int) -> list[Unit]:
         task, homes = self.tasks[index], self.homes
-        views = {tensor.name: homes.whole(tensor.name) for tensor in task.inputs}
+        layouts = {tensor.name: homes.whole(tensor.name) for tensor in task.inputs}
         target = homes.whole(task.output.name).moved(task.first_plane)
         jobs = self._lower(
-            task, task.operation, task.addition, room, views=views, target=target, slices=self.slices[index]
+            task, task.operation, task.addition, room, layouts=layouts, target=target, slices=self.slices[index]
         )
         return [Unit(job.layer, [job], [job], opening=int(job.streams)) for job in jobs]
 
@@ -94,12 +94,12 @@ class UnitWriter:
         needs, height, stages = group.banding.needs, group.height, self.homes.bands[number]
         image, band = Axis(group.banding.images), Axis(group.bands)
 
-        def in_whole(name: str, need: Need, number: Value) -> View:
+        def in_whole(name: str, need: Need, number: Value) -> Layout:
             first = image * (self.tensors[name].pixels // image.count) + number * (need.pace * height) + need.first
             plane = self.tasks[group.last].first_plane if name == self.tasks[group.last].output.name else 0
             return self.homes.whole(name).moved(plane, first)
 
-        def view(name: str, need: Need) -> View:
+        def layout(name: str, need: Need) -> Layout:
             return (
                 stages[name].moved(0, need.first - needs[name].first)
                 if name in stages
@@ -112,13 +112,17 @@ class UnitWriter:
             output = needs[task.output.name]
             own = input_need(task, output)
             assert own is not None
-            views = {t.name: view(t.name, own) for t in task.inputs[: 1 if task.addition else None]}
+            layouts = {t.name: layout(t.name, own) for t in task.inputs[: 1 if task.addition else None]}
             operation, addition = band_of(task, output.count(height))
             if addition:
                 addition, addend = _with_own_name(addition)
-                views[addition.operation.terms[1].input.name] = view(addend, output)
+                layouts[addition.operation.terms[1].input.name] = layout(addend, output)
             later = sum(rough.constant_words for rough in self.roughs[index + 1 : group.last + 1])
-            given = {"views": views, "target": view(task.output.name, output), "band": _rows(task, own, band * height)}
+            given = {
+                "layouts": layouts,
+                "target": layout(task.output.name, output),
+                "band": _rows(task, own, band * height),
+            }
             left = room - sum(map(workspace_words, jobs))
             jobs += self._lower(task, operation, addition, max(left - later, left // 2), slices=0, **given)
         if sum(map(workspace_words, jobs)) > room:

@@ -79,7 +79,7 @@ def _need_outputs(binary: Binary, dram: Memory) -> None:
 
 def _check_constants(inspection: Inspection, dram: Memory) -> None:
     """The next sample needs them again."""
-    for section in inspection.binary.sections:
+    for section in inspection.binary.ranges:
         age = dram.writes[DMA][section.address : section.address + section.size].max(initial=0)
         if age and section.content is not None:
             inspection.complain(f"DRAM: {section.name} is overwritten", inspection.of_age(age))

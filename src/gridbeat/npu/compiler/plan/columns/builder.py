@@ -48,8 +48,8 @@ class ColumnBuilder(JobBuilder):
         for axis, stride in zip(self.outer, outer, strict=True):
             pixel += axis * stride
         least, span = min(rows, 0) + min(columns, 0), abs(rows) + abs(columns) + 1
-        region = walk.view.region(self.first_plane, self.tile.planes, pixel + least, span)
-        return walk.view.address(self.first_plane, pixel), region
+        region = walk.layout.region(self.first_plane, self.tile.planes, pixel + least, span)
+        return walk.layout.address(self.first_plane, pixel), region
 
     def locate_outputs(self, walk: Walk) -> tuple[Expression, Region]:
         """Of a tensor that has one pixel for each output."""

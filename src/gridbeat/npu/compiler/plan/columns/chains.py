@@ -14,8 +14,8 @@ from gridbeat.npu.compiler.plan.columns.kernel import Cost
 from gridbeat.npu.compiler.plan.columns.windows import WindowKernel
 from gridbeat.npu.compiler.plan.columns.work import Tile, Work
 from gridbeat.npu.compiler.plan.constants import as_slots
+from gridbeat.npu.compiler.plan.layouts import Extent
 from gridbeat.npu.compiler.plan.search import balanced
-from gridbeat.npu.compiler.plan.views import Extent
 from gridbeat.npu.graph import Array, Conv, Pair, Window
 from gridbeat.npu.graph.arithmetic import ELEMENT
 from gridbeat.npu.machine.geometry import Geometry, ceil_div
@@ -136,9 +136,9 @@ class ChainKernel(WindowKernel):
 
     def prepare(self, code: ColumnBuilder) -> None:
         work = code.work
-        view = code.constants(work.planes, self.weight_slots(work), lambda: self._weights(work))
-        extents = Extent(code.tile.planes, view.plane_stride), Extent(self._pass_slots(work), view.pixel_stride)
-        self._source = code.source(view, *extents)
+        layout = code.constants(work.planes, self.weight_slots(work), lambda: self._weights(work))
+        extents = Extent(code.tile.planes, layout.plane_stride), Extent(self._pass_slots(work), layout.pixel_stride)
+        self._source = code.source(layout, *extents)
         mode = "interleaved" if self.chaining.interleaved else "spaced"
         code.job.mapping = f"{mode} chains on strips of {strip_width(self.window, self.chaining)}"
         if (passes := self.passes[0] * self.passes[1]) > 1:
@@ -146,7 +146,7 @@ class ChainKernel(WindowKernel):
 
     def fill_weights(self, code: ColumnBuilder, index: Expression) -> int:
         source, slots = self._source, self._pass_slots(code.work)
-        address = source.view.address(code.first_plane, index * slots)
+        address = source.layout.address(code.first_plane, index * slots)
         code.fill(source, address, code.columns, share=code.share(source.strides[0], 0), length=slots)
         return slots
 

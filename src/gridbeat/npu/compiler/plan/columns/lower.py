@@ -13,8 +13,8 @@ from gridbeat.npu.compiler.plan.columns.tiling import Tiled, tile_work
 from gridbeat.npu.compiler.plan.columns.windows import PoolKernel, WindowKernel, taps_that_fit
 from gridbeat.npu.compiler.plan.columns.work import Mask, Walk, Work, simplify
 from gridbeat.npu.compiler.plan.context import Context, no_room
+from gridbeat.npu.compiler.plan.layouts import Layout
 from gridbeat.npu.compiler.plan.search import halvings
-from gridbeat.npu.compiler.plan.views import View
 from gridbeat.npu.graph import Conv, Copy, Pair, Piece, Pointwise, Pool, Requantise, Tensor, Term, Window, mean_factor
 
 
@@ -45,7 +45,7 @@ def _tile_windows(
     window, (height, width), (output_height, output_width) = _upright(operation, context)
     top, left = window.before[0] - rows.start * window.stride[0], window.before[1] - columns.start * window.stride[1]
     strides = height * width, window.stride[0] * width, window.stride[1]
-    source = Walk(context.view(operation.input), strides, -top * width - left)
+    source = Walk(context.layout(operation.input), strides, -top * width - left)
     strides = output_height * output_width, output_width, 1
     target = Walk(context.target, strides, rows.start * output_width + columns.start)
     counts, channels = (operation.input.shape[0], len(rows), len(columns)), operation.output.channels
@@ -98,13 +98,13 @@ def tile_pool(pool: Pool, context: Context) -> list[Tiled]:
     return parts
 
 
-def _whole(tensor: Tensor, view: View) -> Walk:
+def _whole(tensor: Tensor, layout: Layout) -> Walk:
     images, height, width, _ = tensor.shape
-    return Walk(view, (height * width * (images > 1), width * (height > 1), int(width > 1)))
+    return Walk(layout, (height * width * (images > 1), width * (height > 1), int(width > 1)))
 
 
 def tile_pointwise(layer: Pointwise, context: Context) -> list[Tiled]:
-    walks = [_whole(layer.output, context.target), *(_whole(t.input, context.view(t.input)) for t in layer.terms)]
+    walks = [_whole(layer.output, context.target), *(_whole(t.input, context.layout(t.input)) for t in layer.terms)]
     counts, (target, *sources) = simplify(layer.output.shape[:3], walks)
     work = Work(context.geometry, counts, layer.output.channels, tuple(sources), target, layer.requantise)
     return tile_work(work, TermKernel(layer.terms), context.room)
@@ -135,7 +135,7 @@ def tile_copy(copy: Copy, context: Context) -> list[Tiled]:
         parts += tile_work(Work(g, counts, output.channels, (), target, constant), TermKernel(()), context.room)
     for piece in copy.pieces:
         walks = [
-            Walk(context.view(piece.input), tuple(axis.source_stride for axis in piece.axes), piece.source_pixel),
+            Walk(context.layout(piece.input), tuple(axis.source_stride for axis in piece.axes), piece.source_pixel),
             Walk(context.target, tuple(axis.target_stride for axis in piece.axes), piece.target_pixel),
         ]
         counts, (source, target) = simplify([axis.count for axis in piece.axes], walks)
@@ -148,8 +148,8 @@ def tile_copy(copy: Copy, context: Context) -> list[Tiled]:
                 geometry=g,
                 counts=counts,
                 channels=last - source_plane * slot,
-                sources=(replace(source, view=source.view.moved(source_plane)),),
-                target=replace(target, view=target.view.moved(target_plane)),
+                sources=(replace(source, layout=source.layout.moved(source_plane)),),
+                target=replace(target, layout=target.layout.moved(target_plane)),
                 requantise=piece.requantise,
                 mask=None if mask == (0, 0, slot) else mask,
             )

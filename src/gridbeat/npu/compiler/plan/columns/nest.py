@@ -7,19 +7,19 @@ from gridbeat.npu.compiler.plan.columns.builder import ColumnBuilder
 from gridbeat.npu.compiler.plan.columns.tiling import Tiled
 from gridbeat.npu.compiler.plan.constants import as_slots, setting_bytes, setting_slots
 from gridbeat.npu.compiler.plan.context import Context
+from gridbeat.npu.compiler.plan.layouts import Extent
 from gridbeat.npu.compiler.plan.streams import Target
-from gridbeat.npu.compiler.plan.views import Extent
 from gridbeat.npu.graph import Array
 from gridbeat.npu.machine.geometry import ceil_div
 
 
 def column_job(tiled: Tiled, context: Context) -> Job:
     work, kernel, (_, _, tile, entries, constants_streamed, _) = tiled
-    g, view = work.geometry, work.target.view
+    g, layout = work.geometry, work.target.layout
     code = ColumnBuilder(context, work, tile, entries, constants_streamed)
-    if work.mask and view.streamed:
-        view = view.narrowed(work.mask.low, work.mask.high)
-    target = code.target(view, *work.extents(work.target, tile))
+    if work.mask and layout.streamed:
+        layout = layout.narrowed(work.mask.low, work.mask.high)
+    target = code.target(layout, *work.extents(work.target, tile))
     settings = code.ring(Space.SETTINGS, work.groups) if setting_slots(work.requantise, g) else None
     with code.nest(), code.loop(code.plane), code.stage(settings):
         if settings:
@@ -43,10 +43,10 @@ def _fill_settings(code: ColumnBuilder, ring: Ring) -> None:
         settings = setting_bytes(work.requantise, range(work.first_channel, work.first_channel + work.channels), g)
         return as_slots(np.pad(settings, [(0, work.planes * work.groups * g.cols - work.channels), (0, 0)]), g)
 
-    view = code.constants(work.planes, slots, content)
-    source = code.source(view, Extent(code.tile.planes, view.plane_stride), Extent(slots, view.pixel_stride))
+    layout = code.constants(work.planes, slots, content)
+    source = code.source(layout, Extent(code.tile.planes, layout.plane_stride), Extent(slots, layout.pixel_stride))
     share = code.share(source.strides[0], 0)
-    code.fill_settings(source, view.address(code.first_plane, 0), ring, work.requantise, share=share, length=slots)
+    code.fill_settings(source, layout.address(code.first_plane, 0), ring, work.requantise, share=share, length=slots)
 
 
 def _store(code: ColumnBuilder, target: Target, settings: Ring | None) -> None:
@@ -56,9 +56,9 @@ def _store(code: ColumnBuilder, target: Target, settings: Ring | None) -> None:
     fields = {}
     if work.mask:
         shift, low, high = work.mask
-        if target.view.streamed:
+        if target.layout.streamed:
             # A save takes the first bytes of a slot.
-            address += target.view.start.constant - work.target.view.start.constant
+            address += target.layout.start.constant - work.target.layout.start.constant
             shift, low, high = shift - low, 0, high - low
             channels_left = (work.planes - code.first_plane) * high
         fields = {"channel_shift": shift, "channel_low": low, "channel_high": high}

@@ -7,8 +7,8 @@ from gridbeat.npu import machine
 from gridbeat.npu.compiler.plan.columns.builder import SOURCES, ColumnBuilder
 from gridbeat.npu.compiler.plan.columns.kernel import Cost, Kernel
 from gridbeat.npu.compiler.plan.columns.work import Tile, Work
+from gridbeat.npu.compiler.plan.layouts import Extent
 from gridbeat.npu.compiler.plan.streams import staged_slots, transfer_cycles
-from gridbeat.npu.compiler.plan.views import Extent
 from gridbeat.npu.graph import Term
 from gridbeat.npu.graph.arithmetic import UNIT
 from gridbeat.npu.machine.geometry import ceil_div
@@ -40,11 +40,11 @@ class TermKernel(Kernel):
             runs, run = _own_part(tile, *work.port_strides(walk, tile))
             fill += port_cycles(g, rotation, run, runs)
             entries = max(entries, runs.size * run.size)
-            shares.add((walk.view.plane_stride, walk.strides[-2:], walk.view.streamed))
-            if walk.view.streamed:
+            shares.add((walk.layout.plane_stride, walk.strides[-2:], walk.layout.streamed))
+            if walk.layout.streamed:
                 slots = staged_slots(work.extents(walk, tile))
                 staged += slots
-                dram += transfer_cycles(slots, walk.view.slot_cycles(g), g)
+                dram += transfer_cycles(slots, walk.layout.slot_cycles(g), g)
         if tile.processors > 1 and len(shares) + (not work.requantise.is_uniform) > SOURCES:
             return None
         compute = tile.rows * tile.columns * self.least_cycles(work) + len(self.terms) * STAGE_CYCLES
@@ -53,7 +53,7 @@ class TermKernel(Kernel):
     def write(self, code: ColumnBuilder) -> None:
         work, tile, per_slot = code.work, code.tile, code.geometry.tiles_per_slot
         for index, (term, walk) in enumerate(zip(self.terms, work.sources, strict=True)):
-            source = code.source(walk.view, *work.extents(walk, tile))
+            source = code.source(walk.layout, *work.extents(walk, tile))
             plane_stride, row_stride, column_stride = source.strides
             runs, run = _own_part(tile, row_stride, column_stride)
             address, region = code.locate_outputs(walk)

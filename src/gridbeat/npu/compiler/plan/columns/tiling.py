@@ -65,10 +65,10 @@ class _Problem:
         if cost is None or cost.entries > g.column_entries // 2:
             return None
         staged, dram, room = cost.staged, cost.dram, self.room // g.slot_words
-        if work.target.view.streamed:
+        if work.target.layout.streamed:
             saved = staged_slots(work.extents(work.target, tile))
             staged += saved
-            dram += int(saved * work.target.view.slot_cycles(g)) + (2 * g.dram_latency if dram else rotation)
+            dram += int(saved * work.target.layout.slot_cycles(g)) + (2 * g.dram_latency if dram else rotation)
         constants_streamed = STAGES * staged + work.planes * self._constants > room
         if constants_streamed:
             if STAGES * (staged + tile.planes * self._constants) > room:
@@ -127,7 +127,7 @@ def _best(problem: _Problem) -> Choice | None:
 
 def _tiled(work: Work, kernel: Kernel, room: int, widths: list[int]) -> Tiled:
     g, walks = work.geometry, (*work.sources, work.target)
-    places = tuple((walk.strides, walk.view.plane_stride, walk.view.slot_cycles(g)) for walk in walks)
+    places = tuple((walk.strides, walk.layout.plane_stride, walk.layout.slot_cycles(g)) for walk in walks)
     key = g, work.counts, work.channels, setting_slots(work.requantise, g), places, kernel.key
     if choice := _best(_Problem(key, room, tuple(widths), work, kernel)):
         return Tiled(work, kernel, choice)

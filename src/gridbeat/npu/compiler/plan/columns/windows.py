@@ -12,9 +12,9 @@ from gridbeat.npu.compiler.plan.columns.builder import ColumnBuilder
 from gridbeat.npu.compiler.plan.columns.kernel import Cost, Kernel
 from gridbeat.npu.compiler.plan.columns.terms import STAGE_CYCLES
 from gridbeat.npu.compiler.plan.columns.work import Tile, Work
+from gridbeat.npu.compiler.plan.layouts import Extent
 from gridbeat.npu.compiler.plan.search import balanced
 from gridbeat.npu.compiler.plan.streams import transfer_cycles
-from gridbeat.npu.compiler.plan.views import Extent
 from gridbeat.npu.graph import Pair, Pool, Window
 from gridbeat.npu.machine.geometry import ceil_div
 from gridbeat.npu.machine.instructions.pool import row_taps, shareable_columns
@@ -50,26 +50,26 @@ class WindowKernel(Kernel):
         return width if whole else reach, whole
 
     def window_cost(self, work: Work, tile: Tile, rotation: int, compute: int, weights: int = 0) -> Cost:
-        g, stages, view = work.geometry, self.passes[0] * self.passes[1], work.sources[0].view
+        g, stages, layout = work.geometry, self.passes[0] * self.passes[1], work.sources[0].layout
         pitch, rows = self._pitch(work, tile, rotation)[0], self.reach(0, tile.rows, self.taps[0])
-        row_words = (pitch if view.streamed else self.input_size[1]) * g.slot_words
+        row_words = (pitch if layout.streamed else self.input_size[1]) * g.slot_words
         fill = port_cycles(g, rotation, (pitch, g.slot_words), (rows, row_words))
         if weights:
             fill += weights * g.slot_words + rotation
         staged = dram = 0
-        if view.streamed:
+        if layout.streamed:
             staged = tile.planes * self.reach(0, tile.bands * tile.rows, self.taps[0]) * pitch
-            dram = stages * transfer_cycles(staged, view.slot_cycles(g), g)
+            dram = stages * transfer_cycles(staged, layout.slot_cycles(g), g)
         return Cost(compute, stages * fill, stages, weights + rows * pitch, staged, dram)
 
     def write(self, code: ColumnBuilder) -> None:
         window, tile, walk, band = self.window, code.tile, code.work.sources[0], code.context.band
         height, width = self.input_size
         pitch, whole = self._pitch(code.work, tile, 1 << code.rotation)
-        view, all_rows = walk.view, self.reach(0, tile.bands * tile.rows, self.taps[0])
-        rows_extent = Extent(all_rows, width * view.pixel_stride)
+        layout, all_rows = walk.layout, self.reach(0, tile.bands * tile.rows, self.taps[0])
+        rows_extent = Extent(all_rows, width * layout.pixel_stride)
         source = code.source(
-            view, Extent(tile.planes, view.plane_stride), rows_extent, Extent(pitch, view.pixel_stride)
+            layout, Extent(tile.planes, layout.plane_stride), rows_extent, Extent(pitch, layout.pixel_stride)
         )
         code.row_pace = window.stride[0]
         share = code.share(source.strides[0], tile.rows * code.row_pace * source.strides[1])

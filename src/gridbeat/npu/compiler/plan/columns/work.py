@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from gridbeat.npu.compiler.plan.views import Extent, View, planes_of
+from gridbeat.npu.compiler.plan.layouts import Extent, Layout, planes_of
 from gridbeat.npu.graph import Requantise
 from gridbeat.npu.machine.geometry import Geometry, ceil_div
 
@@ -14,7 +14,7 @@ from gridbeat.npu.machine.geometry import Geometry, ceil_div
 class Walk:
     """Where a tensor's pixel is for each output. Strides count pixels: outer axes first, then rows and columns."""
 
-    view: View
+    layout: Layout
     strides: tuple[int, ...]
     first_pixel: int = 0
 
@@ -63,9 +63,9 @@ class Work:
 
     def extents(self, walk: Walk, tile: Tile) -> tuple[Extent, Extent, Extent]:
         """Of a tensor that has one pixel for each output."""
-        step = walk.view.pixel_stride
+        step = walk.layout.pixel_stride
         return (
-            Extent(tile.planes, walk.view.plane_stride),
+            Extent(tile.planes, walk.layout.plane_stride),
             Extent(min(tile.bands * tile.rows, self.counts[-2]), walk.strides[-2] * step),
             Extent(tile.columns, walk.strides[-1] * step),
         )
@@ -73,13 +73,13 @@ class Work:
     def port_strides(self, walk: Walk, tile: Tile) -> tuple[int, int]:
         """Words between its rows and between its columns, as a port finds them."""
         (down, across), words = walk.strides[-2:], self.geometry.slot_words
-        if walk.view.streamed:
+        if walk.layout.streamed:
             down, across = bool(down) * (tile.columns if across else 1), int(bool(across))
         return down * words, across * words
 
     def of_planes(self, first: int, planes: int) -> "Work":
         def moved(walk: Walk) -> Walk:
-            return replace(walk, view=walk.view.moved(first))
+            return replace(walk, layout=walk.layout.moved(first))
 
         start, slot = first * self.geometry.slot_channels, self.geometry.slot_channels
         return replace(

@@ -120,14 +120,14 @@ def _with_weights(mapped: Mapped) -> int:
 
 
 def _conditions(operation: Conv | MatMul, context: Context) -> Conditions:
-    g, source = context.geometry, context.view(operation.input if isinstance(operation, Conv) else operation.left)
+    g, source = context.geometry, context.layout(operation.input if isinstance(operation, Conv) else operation.left)
     return Conditions(
         geometry=g,
         room=context.room,
         allocation=context.options.allocation,
         setting_slots=setting_slots(operation.requantise, g),
         input_cycles=source.slot_cycles(g),
-        weight_cycles=context.view(operation.right).slot_cycles(g) if isinstance(operation, MatMul) else 0,
+        weight_cycles=context.layout(operation.right).slot_cycles(g) if isinstance(operation, MatMul) else 0,
         output_cycles=context.target.slot_cycles(g),
         scattered=source.streamed and source.pixel_stride != source.width,
     )
@@ -146,7 +146,7 @@ def map_conv(conv: Conv, context: Context, **changes: Any) -> list[Mapped]:
 
 def map_conv_with_add(conv: Conv, add: Pointwise, context: Context) -> list[Mapped]:
     """None at all unless the add is quicker in the store engine than on its own."""
-    g, addend, target = context.geometry, context.view(add.terms[1].input), context.target
+    g, addend, target = context.geometry, context.layout(add.terms[1].input), context.target
     if addend.streamed or target.streamed or context.block > 1:
         return []
     # The addend follows the output's offsets, which in other planes suit it only if those are as far apart.
@@ -201,7 +201,7 @@ def conv_jobs(conv: Conv, context: Context, mappings: list[Mapped], addition: Ad
     for mapped in mappings:
         plane = mapped.part.first_filter // slot
         operands = Operands(
-            input=context.view(conv.input).moved(mapped.part.first_channel // slot),
+            input=context.layout(conv.input).moved(mapped.part.first_channel // slot),
             output=context.target.moved(plane),
             weights=partial(_kernel, conv, mapped),
             settings=partial(_settings, conv, mapped),
@@ -209,7 +209,7 @@ def conv_jobs(conv: Conv, context: Context, mappings: list[Mapped], addition: Ad
             input_zero=int(conv.input.zero_point),
             weight_zero=int(conv.weight_zero_point),
             addition=addition,
-            addend=context.view(addition.operation.terms[1].input).moved(plane) if addition else None,
+            addend=context.layout(addition.operation.terms[1].input).moved(plane) if addition else None,
         )
         own = replace(context, room=mapped.conditions.room)
         jobs.append(ProductNest(mapped.shape, mapped.plan, mapped.conditions, operands, own).write())
@@ -220,7 +220,11 @@ def matmul_jobs(product: MatMul, context: Context) -> list[Job]:
     mapped = _map(Part(shapes.matmul_shape(product)), 1, _conditions(product, context))
     if mapped is None:
         raise no_room()
-    left, right, settings = context.view(product.left), context.view(product.right), partial(_settings, product, mapped)
+    left, right, settings = (
+        context.layout(product.left),
+        context.layout(product.right),
+        partial(_settings, product, mapped),
+    )
     zeros = int(product.left.zero_point), int(product.right.zero_point)
     operands = Operands(left, context.target, right, settings, product.requantise, *zeros)
     return [ProductNest(mapped.shape, mapped.plan, mapped.conditions, operands, context).write()]

@@ -9,11 +9,11 @@ from gridbeat.npu.compiler.nest import ZERO, Advance, Axis, Expression, Job, Reg
 from gridbeat.npu.compiler.plan.constants import as_slots
 from gridbeat.npu.compiler.plan.context import Context
 from gridbeat.npu.compiler.plan.job import JobBuilder
+from gridbeat.npu.compiler.plan.layouts import Extent, Layout
 from gridbeat.npu.compiler.plan.product.plan import Chunk, Conditions, Plan, outer_counts, patch_of, pieces, run_of
 from gridbeat.npu.compiler.plan.product.shape import Shape
 from gridbeat.npu.compiler.plan.product.weights import by_column, weight_slots
 from gridbeat.npu.compiler.plan.tasks import Addition
-from gridbeat.npu.compiler.plan.views import Extent, View
 from gridbeat.npu.graph import Array, Requantise
 from gridbeat.npu.machine.geometry import ceil_div, round_up
 
@@ -23,9 +23,9 @@ WEIGHTS, SETTINGS = machine.Offset.SOURCE_1, machine.Offset.SOURCE_2
 
 @dataclass(frozen=True)
 class Operands:
-    input: View
-    output: View
-    weights: View | Callable[[], Array]
+    input: Layout
+    output: Layout
+    weights: Layout | Callable[[], Array]
     """The other activation, or the kernel as (filter, kernel row, tap, channel)."""
     settings: Callable[[], Array]
     """(filter, byte)"""
@@ -33,7 +33,7 @@ class Operands:
     input_zero: int
     weight_zero: int
     addition: Addition | None = None
-    addend: View | None = None
+    addend: Layout | None = None
 
 
 class ProductNest:
@@ -84,16 +84,18 @@ class ProductNest:
         self.setting_ring = None
         if slots := plan.tiles * self.conditions.setting_slots:
             self.setting_ring = code.ring(Space.SETTINGS, plan.tiles)
-            view = code.constants(
+            layout = code.constants(
                 groups, rounds * slots, lambda: as_slots(by_column(operands.settings(), shape, plan, g), g)
             )
-            self.settings = code.source(view, Extent(groups, view.plane_stride), Extent(slots, view.pixel_stride))
-        if isinstance(kernel := operands.weights, View):
-            view, self.weights_place = kernel, (self.filter * groups, self.image * shape.channels)
+            self.settings = code.source(layout, Extent(groups, layout.plane_stride), Extent(slots, layout.pixel_stride))
+        if isinstance(kernel := operands.weights, Layout):
+            layout, self.weights_place = kernel, (self.filter * groups, self.image * shape.channels)
         else:
-            view = code.constants(groups, rounds * self.round_entries, lambda: weight_slots(kernel(), shape, plan, g))
+            layout = code.constants(groups, rounds * self.round_entries, lambda: weight_slots(kernel(), shape, plan, g))
             self.weights_place = ZERO, self.round * self.round_entries
-        self.weights = code.source(view, Extent(groups, view.plane_stride), Extent(fill_entries, view.pixel_stride))
+        self.weights = code.source(
+            layout, Extent(groups, layout.plane_stride), Extent(fill_entries, layout.pixel_stride)
+        )
 
     def _entries(self, products: int) -> int:
         """Of the column memories, for a chunk."""
@@ -102,33 +104,33 @@ class ProductNest:
         return self.plan.tiles * ceil_div(products, self.geometry.tiles_per_slot)
 
     def _make_input(self) -> None:
-        shape, plan, view, chunk = self.shape, self.plan, self.operands.input, self.plan.chunk
+        shape, plan, layout, chunk = self.shape, self.plan, self.operands.input, self.plan.chunk
         self.row_ring = self.code.ring(Space.ROWS, chunk.planes * chunk.kernel_rows * chunk.taps)
         pitch = shape.window.dilation[0] * shape.input_size[1]
         self.before, runs, length = patch_of(shape, self.pace, chunk)
         self.patch_pixels = (runs - 1) * pitch + length
         self.input = self.code.source(
-            view,
-            Extent(plan.filter_groups if shape.sets > 1 else 1, self.planes * view.plane_stride),
-            Extent(chunk.planes, view.plane_stride),
-            Extent(runs, pitch * view.pixel_stride),
-            Extent(length, view.pixel_stride),
+            layout,
+            Extent(plan.filter_groups if shape.sets > 1 else 1, self.planes * layout.plane_stride),
+            Extent(chunk.planes, layout.plane_stride),
+            Extent(runs, pitch * layout.pixel_stride),
+            Extent(length, layout.pixel_stride),
         )
         self.kernel_row_stride = self.input.strides[2] if runs > 1 else pitch * self.geometry.slot_words
 
     def _make_output(self) -> None:
-        code, shape, plan, g, view = self.code, self.shape, self.plan, self.geometry, self.operands.output
+        code, shape, plan, g, layout = self.code, self.shape, self.plan, self.geometry, self.operands.output
         self.tile_sums = plan.tiles * plan.rows * shape.passes
         stored = round_up(plan.tiles, min(plan.tiles, g.tiles_per_slot)) * plan.rows * shape.passes
         self.sum_ring = code.ring(Space.SUMS, (self.member.count - 1) * self.tile_sums + stored)
         self.set_planes, self.own_planes = (ceil_div(tiles, g.tiles_per_slot) for tiles in (self.all_tiles, plan.tiles))
         if shape.sets > 1:
-            planes = Extent(plan.filter_groups, self.set_planes * view.plane_stride)
+            planes = Extent(plan.filter_groups, self.set_planes * layout.plane_stride)
         else:
-            planes = Extent(ceil_div(self.filter_pace, g.tiles_per_slot), view.plane_stride)
+            planes = Extent(ceil_div(self.filter_pace, g.tiles_per_slot), layout.plane_stride)
         self.output_planes = planes.size * (self.set_planes if shape.sets > 1 else 1)
         self.output_pixels = min(self.member.count * self.pace, shape.pixels) * shape.row_outputs
-        self.output = code.target(view, planes, Extent(self.output_pixels, view.pixel_stride))
+        self.output = code.target(layout, planes, Extent(self.output_pixels, layout.pixel_stride))
         if self.operands.addend:
             self.addend_ring = code.ring(Space.ADDENDS, self.own_planes * plan.rows)
             self.addends = code.source(self.operands.addend)
@@ -188,12 +190,12 @@ class ProductNest:
     def _fill_settings(self) -> None:
         if self.setting_ring:
             slots, requantise = self.plan.tiles * self.conditions.setting_slots, self.operands.requantise
-            address = self.settings.view.address(0, self.round * slots)
+            address = self.settings.layout.address(0, self.round * slots)
             self.code.fill_settings(self.settings, address, self.setting_ring, requantise, share=SETTINGS, length=slots)
 
     def _fill_weights(self, first: Value, entries: int) -> None:
         plane, pixel = self.weights_place
-        address = self.weights.view.address(plane, pixel + first)
+        address = self.weights.layout.address(plane, pixel + first)
         self.code.fill(self.weights, address, self.column_ring, share=WEIGHTS, length=entries)
 
     def _accumulate(self) -> None:
@@ -221,7 +223,7 @@ class ProductNest:
             code.nodes.append(Advance(self.position, self._entries(products)))
 
     def _gather(self, chunk: Chunk) -> None:
-        shape, plan, g, window, view = self.shape, self.plan, self.geometry, self.shape.window, self.operands.input
+        shape, plan, g, window, layout = self.shape, self.plan, self.geometry, self.shape.window, self.operands.input
         (height, width), (stride_y, stride_x), band = shape.input_size, window.stride, self.code.context.band
         x = self.column_index * stride_x
         y = self.row_index * stride_y + self.kernel_row * (plan.chunk.kernel_rows * window.dilation[0])
@@ -235,9 +237,9 @@ class ProductNest:
         wraps = shape.output_size[0] > 1
         self.input.read(
             machine.Gather,
-            view.address(plane, pixel),
+            layout.address(plane, pixel),
             self.row_ring,
-            view.region(plane, planes, pixel, self.patch_pixels),
+            layout.region(plane, planes, pixel, self.patch_pixels),
             self.before,
             target=self.row_ring.start,
             rotation=self.code.rotation,
@@ -296,7 +298,7 @@ class ProductNest:
         )
 
     def _store(self) -> None:
-        code, shape, plan, g, view = self.code, self.shape, self.plan, self.geometry, self.operands.output
+        code, shape, plan, g, layout = self.code, self.shape, self.plan, self.geometry, self.operands.output
         plane = self.set * (self.set_pace // g.tiles_per_slot) + self.filter * (self.filter_pace // g.tiles_per_slot)
         done = self.block * (self.member.count * self.pace)
         pixel = (self.image * shape.pixels + done) * shape.row_outputs
@@ -304,7 +306,7 @@ class ProductNest:
             channels_left = (shape.sets - self.set * plan.filter_groups) * g.slot_channels
         else:
             channels_left = shape.filters // shape.spread - plane * g.slot_channels
-        place = view.address(plane, pixel), view.region(plane, self.output_planes, pixel, self.output_pixels)
+        place = layout.address(plane, pixel), layout.region(plane, self.output_planes, pixel, self.output_pixels)
         with self.output.round(*place, channels_left, (shape.pixels - done) * shape.row_outputs) as (address, region):
             with code.loop(self.member):
                 requantise, settings = self.operands.requantise, self.setting_ring
@@ -330,16 +332,16 @@ class ProductNest:
                 )
 
     def _add(self, addition: Addition, plane: Expression, pixel: Expression) -> None:
-        code, plan, view, ring = self.code, self.plan, self.addends.view, self.addend_ring
+        code, plan, layout, ring = self.code, self.plan, self.addends.layout, self.addend_ring
         fields: dict[str, Any] = {"accumulator": self._sums(), "addend": ring.start, "layer": addition.layer}
         for side, term in zip(("own", "other"), addition.operation.terms, strict=True):
             fields |= {f"{side}_zero": int(term.zero_point), f"{side}_multiplier": int(term.multiplier)}
             fields[f"{side}_shift"] = int(term.shift)
         with code.stage(ring):
-            loops = {"runs": self.own_planes, "run_stride": view.plane_stride, "length": plan.rows}
-            region = view.region(plane, self.output_planes, pixel, self.pace)
+            loops = {"runs": self.own_planes, "run_stride": layout.plane_stride, "length": plan.rows}
+            region = layout.region(plane, self.output_planes, pixel, self.pace)
             fill = {"share": machine.Offset.TARGET, "into": machine.Memory.ADDENDS, "layer": addition.layer, **loops}
-            code.fill(self.addends, view.address(plane, pixel), ring, region, **fill)
+            code.fill(self.addends, layout.address(plane, pixel), ring, region, **fill)
             sums = Region(self.sum_ring)
             fields |= {"tiles": plan.tiles, "rows": plan.rows}
             code.requantise(

@@ -22,7 +22,7 @@ class Extent(NamedTuple):
 
 
 @dataclass(slots=True)
-class View:
+class Layout:
     """A tensor as one job sees it. Addresses count words in the buffer, and bytes in DRAM."""
 
     area: Area
@@ -43,12 +43,12 @@ class View:
     def address(self, plane: Value, pixel: Value) -> Expression:
         return self.start + plane * self.plane_stride + pixel * self.pixel_stride
 
-    def moved(self, plane: int, pixel: Value = 0) -> "View":
+    def moved(self, plane: int, pixel: Value = 0) -> "Layout":
         if not plane and not pixel:
             return self
         return replace(self, start=self.address(plane, pixel), plane=self.plane + plane, pixel=self.pixel + pixel)
 
-    def narrowed(self, low: int, high: int) -> "View":
+    def narrowed(self, low: int, high: int) -> "Layout":
         """Only these channels of each slot in DRAM."""
         return replace(self, start=self.start + low * ELEMENT.bytes, width=(high - low) * ELEMENT.bytes)
 
@@ -80,19 +80,19 @@ def buffer_words(pixels: int, channels: int, geometry: Geometry) -> int:
     return planes_of(channels, geometry) * plane_words(pixels, geometry)
 
 
-def in_buffer(area: Area, pixels: int, geometry: Geometry) -> View:
-    return View(area, area.start, plane_words(pixels, geometry), geometry.slot_words)
+def in_buffer(area: Area, pixels: int, geometry: Geometry) -> Layout:
+    return Layout(area, area.start, plane_words(pixels, geometry), geometry.slot_words)
 
 
-def in_dram(name: str, pixels: int, channels: int, channels_last: bool, geometry: Geometry) -> View:
+def in_dram(name: str, pixels: int, channels: int, channels_last: bool, geometry: Geometry) -> Layout:
     width = min(channels, geometry.slot_channels) * ELEMENT.bytes
     if channels_last:
         # A lone pixel is saved as whole slots, which may end past its channels.
         area = Area(Space.DRAM, max(pixels * channels * ELEMENT.bytes, planes_of(channels, geometry) * width), name)
-        return View(area, area.start, width, channels * ELEMENT.bytes, width)
+        return Layout(area, area.start, width, channels * ELEMENT.bytes, width)
     plane_stride = round_up(pixels * width, geometry.dram_alignment if pixels > 1 else 1)
     area = Area(Space.DRAM, planes_of(channels, geometry) * plane_stride, name)
-    return View(area, area.start, plane_stride, width, width)
+    return Layout(area, area.start, plane_stride, width, width)
 
 
 def levels_of(extents: Sequence[Extent], width: int) -> list[Extent]:
@@ -112,11 +112,11 @@ MOST_LEVELS = 4
 
 
 def transfer_fields(
-    view: View, address: Expression, extents: Sequence[Extent], geometry: Geometry, block_words: int = 0
+    layout: Layout, address: Expression, extents: Sequence[Extent], geometry: Geometry, block_words: int = 0
 ) -> dict[str, Any]:
     """With `block_words`, the first extent is planes, which lie that far apart in the buffer."""
-    run, *outer = levels_of(extents[1:] if block_words else extents, view.width)
-    fields: dict[str, Any] = {"dram": address, "width": view.width, "words": geometry.slot_words, "length": run.size}
+    run, *outer = levels_of(extents[1:] if block_words else extents, layout.width)
+    fields: dict[str, Any] = {"dram": address, "width": layout.width, "words": geometry.slot_words, "length": run.size}
     if block_words:
         blocks = extents[0]
     else:
@@ -128,14 +128,14 @@ def transfer_fields(
         fields.update(blocks=blocks.size, block_stride=blocks.stride, block_words=block_words)
     for loop, (size, stride) in zip(("line", "run"), reversed(outer), strict=False):
         fields[f"{loop}s"], fields[f"{loop}_stride"] = size, stride
-    moves = [factor for variable, factor in address.factors.items() if variable is not view.area.base]
+    moves = [factor for variable, factor in address.factors.items() if variable is not layout.area.base]
     strides = [stride for size, stride in (*outer, blocks) if size > 1]
     fields["grain"] = gcd(geometry.dram_alignment, address.constant, *moves, *strides).bit_length() - 1
     return fields
 
 
-def whole_planes(view: View, planes: int, pixels: int, plane_stride: int, geometry: Geometry) -> dict[str, Any]:
+def whole_planes(layout: Layout, planes: int, pixels: int, plane_stride: int, geometry: Geometry) -> dict[str, Any]:
     """A transfer's fields for `pixels` pixels of every plane, which are `plane_stride` words apart in the buffer."""
-    extents = Extent(planes, view.plane_stride), Extent(pixels, view.pixel_stride)
+    extents = Extent(planes, layout.plane_stride), Extent(pixels, layout.pixel_stride)
     adjacent = plane_stride == pixels * geometry.slot_words
-    return transfer_fields(view, view.start, extents, geometry, 0 if adjacent else plane_stride)
+    return transfer_fields(layout, layout.start, extents, geometry, 0 if adjacent else plane_stride)
