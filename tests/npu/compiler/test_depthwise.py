@@ -24,7 +24,9 @@ def test_a_second_stream_nearly_halves_the_time_and_dense_is_slowest():
 @pytest.mark.parametrize(("rows", "width", "length"), [(16, 6, 15), (32, 14, 31)])
 def test_the_strip_is_as_wide_as_the_column_allows(rows, width, length):
     chip = load_chip("edge", {"npu.rows": rows})
-    (chain,) = instructions(checked(depthwise((24, 24), 64), chip, Options(depthwise="interleaved")), machine.Chain)
+    (chain,) = instructions(
+        checked(depthwise((24, 24), 64), chip, Options(depthwise="interleaved", fusion="off")), machine.Chain
+    )
     assert (chain.strip_width, chain.length) == (width, length)
 
 

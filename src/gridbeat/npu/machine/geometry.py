@@ -91,11 +91,11 @@ class Geometry:
 
     def place(self, processor: int) -> int:
         """In cycle t a processor's ports have bank t + this. The DMA engine's places are evenly spaced from 0 on."""
-        return processor + processor // (self.dma_spacing - 1) + 1
+        return _place(processor, self.dma_spacing)
 
     def rotation(self, processors_used: int) -> int:
         """The shortest rotation that has the places of so many processors."""
-        return 1 << self.place(processors_used - 1).bit_length()
+        return _rotation(processors_used, self.dma_spacing)
 
     @property
     def activation_steps(self) -> int:
@@ -107,14 +107,25 @@ class Geometry:
         return ceil_div((words + (0 if aligned else self.dma_ports - 1)) * self.word_bytes, self.beat_bytes)
 
 
+def _place(processor: int, dma_spacing: int) -> int:
+    return processor + processor // (dma_spacing - 1) + 1
+
+
+def _rotation(processors: int, dma_spacing: int) -> int:
+    return 1 << _place(processors - 1, dma_spacing).bit_length()
+
+
 @lru_cache(maxsize=64)
 def geometry_of(chip: Chip) -> Geometry:
+    """It has as many banks as keep a wide DRAM's places from making the processors' rotation longer."""
     npu, memory = chip.npu, chip.memory
     word = word_bytes(npu, memory)
     tiles_per_slot = slot_tiles(npu, memory)
     dma_ports = max(memory.dram_bytes // word, 1)
-    dma_places = max(dma_ports, ceil_div(npu.processors, MOST_DMA_SPACING - 1))
-    banks = 1 << (npu.processors + dma_places - 1).bit_length()
+    banks = 2 * dma_ports
+    shortest = _rotation(npu.processors, MOST_DMA_SPACING)
+    while banks < shortest or _rotation(npu.processors, min(banks // dma_ports, MOST_DMA_SPACING)) > shortest:
+        banks *= 2
     return Geometry(
         processors=npu.processors,
         rows=npu.rows,

@@ -1,11 +1,13 @@
 """What a task costs before it is planned: enough to choose groups, bands and slices."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from gridbeat.npu.compiler.plan.columns.windows import shared_columns
 from gridbeat.npu.compiler.plan.constants import setting_slots
 from gridbeat.npu.compiler.plan.depthwise import may_chain
 from gridbeat.npu.compiler.plan.job import table_room
+from gridbeat.npu.compiler.plan.search import splits
 from gridbeat.npu.compiler.plan.tasks import Task
 from gridbeat.npu.graph import Conv, MatMul, Pointwise, Pool, Softmax
 from gridbeat.npu.machine.geometry import Geometry, ceil_div
@@ -26,7 +28,12 @@ class Rough(NamedTuple):
     constant_words: int
 
     def cycles(self, pixels: int, geometry: Geometry) -> float:
-        return ceil_div(ceil_div(pixels, self.grain) * self.tiles, geometry.processors) * self.tile_cycles
+        return _rounds(geometry.processors, ceil_div(pixels, self.grain), self.tiles) * self.tile_cycles
+
+
+@lru_cache(maxsize=4096)
+def _rounds(processors: int, down: int, across: int) -> int:
+    return min(ceil_div(down, a) * ceil_div(across, b) for a, b in splits(processors, down, across))
 
 
 def rough(task: Task, geometry: Geometry) -> Rough:
