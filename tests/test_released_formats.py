@@ -1,5 +1,6 @@
 """Files as format 1 first wrote them. Users keep theirs, so these must open for good: never regenerate them."""
 
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -31,9 +32,25 @@ def test_a_stored_report_loads_with_every_field(name):
     assert f"{report.cycles:,}" in report_page(report)
 
 
-def test_a_stored_sweep_resumes_with_nothing_left_to_do(tmp_path):
-    out, done = shutil.copy(STORED / "sweep.csv", tmp_path), []
+def resumed(out, **options):
     vary = {"npu.rows": [0, 8], "allocation": ["packed", "even"]}
-    rows = gridbeat.sweep(STORED / "layers.csv", vary, out, progress=lambda count, total: done.append(count))
-    assert done == [4]
-    assert [bool(row["error"]) for row in rows] == [True, True, False, False]
+    rows = gridbeat.sweep(STORED / "layers.csv", vary, out, jobs=1, **options)
+    stored = list(csv.DictReader((STORED / "sweep.csv").read_text().splitlines()))
+    assert [(row["point"], bool(row["error"])) for row in rows] == [
+        (row["point"], bool(row["error"])) for row in stored
+    ]
+    return rows
+
+
+def test_a_stored_sweep_opens_whole_with_its_rows_marked(tmp_path):
+    rows = resumed(shutil.copy(STORED / "sweep.csv", tmp_path), keep_old=True)
+    assert rows.kept == 4
+    assert [(row["cycles"], row["version"]) for row in rows[2:]] == [(834, "v0.1.0"), (922, "v0.1.0")]
+
+
+def test_a_stored_sweep_is_computed_again_and_the_old_file_stays(tmp_path):
+    out = shutil.copy(STORED / "sweep.csv", tmp_path)
+    today = gridbeat.estimate(STORED / "layers.csv", gridbeat.load_chip("edge", {"npu.rows": 8}))
+    assert resumed(out)[2]["cycles"] == today.cycles
+    assert resumed(out).kept == 4
+    assert [path.read_bytes() for path in tmp_path.glob("*.old*")] == [(STORED / "sweep.csv").read_bytes()]

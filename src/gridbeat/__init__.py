@@ -8,15 +8,17 @@ from gridbeat.errors import GridbeatError
 if TYPE_CHECKING:
     from gridbeat.api import compile, estimate, load_chip, load_model
     from gridbeat.studies.running import sweep
+    from gridbeat.studies.searching import search
 
-__all__ = ["GridbeatError", "compile", "estimate", "load_chip", "load_model", "sweep"]
+__all__ = ["GridbeatError", "compile", "estimate", "load_chip", "load_model", "search", "sweep"]
+_HOMES = {"search": "gridbeat.studies.searching", "sweep": "gridbeat.studies.running"}
 
 
 def __getattr__(name: str) -> object:
     """Imports on first use, so that `gridbeat --help` starts at once."""
     if name not in __all__:
         raise AttributeError(f"module 'gridbeat' has no attribute {name!r}")
-    return getattr(import_module("gridbeat.studies.running" if name == "sweep" else "gridbeat.api"), name)
+    return getattr(import_module(_HOMES.get(name, "gridbeat.api")), name)
 
 
 def __dir__() -> list[str]:

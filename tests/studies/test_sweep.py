@@ -12,7 +12,8 @@ from support.commands import printed, refusal, topology
 
 import gridbeat
 from gridbeat.demo import MOTION_DT, MOTION_MODEL, MOTION_SAMPLES, SHAPES_MODEL
-from gridbeat.studies.plan import plan
+from gridbeat.studies import workers
+from gridbeat.studies.plan import Space
 from gridbeat.studies.shipping import evaluate_packed, packed
 
 GRIDBEAT = [sys.executable, "-m", "gridbeat"]
@@ -166,27 +167,74 @@ def test_a_killed_process_loses_no_row(tmp_path, net, start):
     assert_complete(out, net)
 
 
-def test_a_cluster_needs_no_shared_files_and_survives_a_killed_worker(tmp_path, net, start):
+@pytest.fixture
+def cluster(tmp_path, start):
+    """A scheduler's address, and a function that starts a worker for it in another folder."""
     pytest.importorskip("distributed")
-    dask, details, out = [sys.executable, "-m", "dask"], tmp_path / "scheduler.json", tmp_path / "out.csv"
+    dask, details, elsewhere = [sys.executable, "-m", "dask"], tmp_path / "scheduler.json", tmp_path / "elsewhere"
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     start(*dask, "scheduler", *local, "--port", 0, "--scheduler-file", details)
     address = json.loads(until(lambda: details.exists() and details.read_text()))["address"]
-    elsewhere = tmp_path / "elsewhere"
     elsewhere.mkdir()
-    workers = [start(*dask, "worker", address, *local, "--no-nanny", "--nthreads", 1, cwd=elsewhere) for _ in range(2)]
+    return address, lambda: start(*dask, "worker", address, *local, "--no-nanny", "--nthreads", 1, cwd=elsewhere)
+
+
+def test_a_cluster_needs_no_shared_files_and_outlasts_its_last_worker(tmp_path, net, start, cluster):
+    (address, start_worker), out, errors = cluster, tmp_path / "out.csv", tmp_path / "errors.txt"
+    worker = start_worker()
     # The model's path is relative, so it means nothing in the workers' folder.
-    running = start(*GRIDBEAT, "sweep", net.name, *LONG, "--out", out, "--scheduler", address, cwd=tmp_path)
+    with errors.open("w") as file:
+        sweep = "sweep", net.name, *LONG, "--out", out, "--scheduler", address
+        running = start(*GRIDBEAT, *sweep, cwd=tmp_path, stderr=file)
     until(lambda: len(rows_of(out)) >= 10 or running.poll() is not None)
-    workers[0].kill()
+    said = errors.read_text().count("has no workers")
+    worker.kill()
+    until(lambda: errors.read_text().count("has no workers") > said)
+    start_worker()
     assert running.wait(120) == 0
     assert_complete(out, net)
+
+
+@pytest.fixture
+def local_cluster():
+    """In this process, so that a test can stand in for what its workers run."""
+    distributed = pytest.importorskip("distributed")
+    quiet = {"dashboard_address": None, "processes": False, "silence_logs": 60}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **quiet) as found:
+        yield found
+
+
+def blamed_once(point, files):
+    """As Dask reports it when one point kills a worker that held another."""
+    from distributed import KilledWorker
+
+    tried = point.subject.path.with_name(point.key)
+    if point.varied["npu.rows"] == 4 or (point.varied["npu.rows"] == 8 and not tried.exists()):
+        tried.touch()
+        raise KilledWorker("point", None, 3)
+    return evaluate_packed(point, files)
+
+
+def test_a_point_that_is_blamed_for_anothers_deaths_is_tried_alone(net, local_cluster, monkeypatch):
+    monkeypatch.setattr(workers, "evaluate_packed", blamed_once)
+    rows = gridbeat.sweep(net, {"npu.rows": [4, 8, 16]}, scheduler=local_cluster.scheduler_address)
+    assert [row["error"] for row in rows] == [workers.DIED, None, None]
+
+
+def test_a_search_runs_on_a_cluster_and_one_with_no_workers_is_given_up(net, local_cluster, monkeypatch):
+    given = {"minimise": "cycles", "scheduler": local_cluster.scheduler_address, "at_once": 1}
+    assert gridbeat.search(net, {"npu.cols": [1, 16]}, **given).chip.npu.cols == 16
+    local_cluster.scale(0)
+    until(lambda: not local_cluster.scheduler.workers)
+    monkeypatch.setattr(workers, "WORKER_SECONDS", 0)
+    with pytest.raises(gridbeat.GridbeatError, match="has no workers"):
+        gridbeat.search(net, {"npu.cols": [1, 16]}, **given)
 
 
 def test_a_packed_model_takes_its_external_data_along(tmp_path):
     model = tmp_path / "model.onnx"
     onnx.save(onnx.load(SHAPES_MODEL), model, save_as_external_data=True, size_threshold=0, location="weights.bin")
-    [point] = plan([model], {}, "tiny", {}, None, {})
+    [point] = Space(model, {}, "tiny", {}, None, {}).grid.values()
     files = packed(point.subject)
     assert files["model/weights.bin"] == (tmp_path / "weights.bin").read_bytes()
     model.unlink()

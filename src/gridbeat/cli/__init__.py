@@ -27,7 +27,7 @@ app = typer.Typer(
 )
 for _command in (
     demo.demo, models.run, models.estimate, models.verify, models.compile,
-    explore.chip, explore.sweep, hardware.rtl, hardware.synth,
+    explore.chip, explore.sweep, explore.search, hardware.rtl, hardware.synth,
 ):  # fmt: skip
     app.command()(with_groups(_command))
 
@@ -48,7 +48,7 @@ def _top(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exits with 0 when done, 1 when a comparison failed, and 2 for bad input or a missing tool."""
+    """Exits with 0 when done, 1 when a comparison or a search failed, and 2 for bad input or a missing tool."""
     if arguments is None:  # the process is ours, and nearly all that it makes lives to its end
         gc.set_threshold(COLLECT_AFTER)
         atexit.register(gc.freeze)

@@ -21,7 +21,7 @@ def priced(report: Report) -> Report:
     chip, spiking = report.chip, report.spiking is not None
     area = _spiking_area(chip) if spiking else _npu_area(chip)
     update: dict[str, object] = {
-        "area_mm2": sum(area.values()) / 1e6,
+        "area_mm2": area_mm2(chip, spiking=spiking),
         "area_by_part_mm2": {part: um2 / 1e6 for part, um2 in area.items()},
     }
     if report.cycles is not None:
@@ -33,6 +33,10 @@ def priced(report: Report) -> Report:
         ]
         update |= {"energy_uj": sum(parts.values(), 0.0), "energy_by_part_uj": parts, "layers": layers}
     return report.model_copy(update=update)
+
+
+def area_mm2(chip: Chip, *, spiking: bool) -> float:
+    return sum((_spiking_area(chip) if spiking else _npu_area(chip)).values()) / 1e6
 
 
 def _microjoules(events: Mapping[str, int], prices: Prices) -> dict[str, float]:

@@ -1,8 +1,10 @@
-"""A sweep's rows, grouped as the terminal and the page show them."""
+"""A sweep's or a search's rows, grouped as the terminal and the page show them."""
 
+import re
+import shlex
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from rich.console import Console
@@ -11,12 +13,31 @@ from rich.text import Text
 from gridbeat.pareto import on_front
 from gridbeat.render.explain import CAUSES
 from gridbeat.render.terminal import print_list, table_of
-from gridbeat.render.words import counted, figure, percent, printable
+from gridbeat.render.words import counted, distinct, percent, printable
 
 Row = Mapping[str, Any]
 
 ROWS_SHOWN = 20
-HEADINGS = ("cycles", "energy uJ (estimate)", "area mm2 (estimate)", "utilisation", "most lost to")
+
+
+@dataclass(frozen=True)
+class View:
+    title: str
+    rows: list[Row]
+    varied: list[str]
+    flags: list[str]
+    """What holds for every point."""
+    version: str
+    """Today's."""
+    binding: list[str] = field(default_factory=list)
+    """If no point meets the requirements, why."""
+    best: Sequence[Row] = ()
+    """A search's front in its own objectives, the winner first."""
+
+    @property
+    def setting(self) -> str:
+        over = f"{counted(len(self.rows), 'point')} over {', '.join(self.varied) or 'one chip'}"
+        return f"{over}, with {shlex.join(self.flags)}" if self.flags else over
 
 
 @dataclass(frozen=True)
@@ -30,57 +51,111 @@ class Group:
         return [row for row in self.rows if row["pareto"]]
 
 
-def groups(rows: Sequence[Row], varied: Sequence[str]) -> list[Group]:
+def groups(view: View) -> list[Group]:
     """One for each model, and for several models one of their sums: which chip suits the set."""
-    by_model, by_chip = defaultdict(list), defaultdict(list)
-    for row in rows:
+    by_model: dict[str, list[Row]] = defaultdict(list)
+    for row in view.rows:
         if not row["error"]:
             by_model[row["model"]].append(row)
-            by_chip[tuple(row[key] for key in varied)].append(row)
     found = list(by_model.items())
     if len(by_model) > 1:
-        sums = [_summed(own) for own in by_chip.values() if len(own) == len(by_model)]
-        marked = [row | {"pareto": best} for row, best in zip(sums, on_front(sums), strict=True)]
-        found.append((f"The {len(by_model)} models, one inference of each", list(marked)))
-    return [Group(title, sorted(own, key=lambda row: row["cycles"])) for title, own in found if own]
+        sums = [summed(own) | {"pareto": False} for own in whole_chips(view.rows, view.varied, len(by_model))]
+        meeting = [row for row in sums if not row["unmet"]]
+        for row, best in zip(meeting, on_front(meeting), strict=True):
+            row["pareto"] = best
+        found.append((f"The {len(by_model)} models, one inference of each", list(sums)))
+    return [Group(title, sorted(own, key=lambda row: row["time_us"])) for title, own in found if own]
 
 
-def _summed(rows: list[Row]) -> dict[str, Any]:
-    sums = {name: sum(row[name] for row in rows) for name in ("cycles", "energy_uj")}
-    return {**rows[0], **sums, "area_mm2": max(row["area_mm2"] for row in rows), "utilization": None, "main_loss": None}
+def whole_chips(rows: Sequence[Row], varied: Sequence[str], models: int) -> list[list[Any]]:
+    """The rows of each chip on which every model worked."""
+    by_chip = defaultdict(list)
+    for row in rows:
+        if not row["error"]:
+            by_chip[tuple(row[key] for key in varied)].append(row)
+    return [own for own in by_chip.values() if len(own) == models]
+
+
+def summed(rows: Sequence[Row]) -> dict[str, Any]:
+    """One inference of each model. Shares are those of the worst."""
+    if len(rows) == 1:
+        return dict(rows[0])
+    joins: dict[str, Callable[[list[Any]], Any]] = {
+        "cycles": sum, "time_us": sum, "energy_uj": sum, "host_layers": sum, "baseline_cycles": sum,
+        "area_mm2": max, "utilization": min, "accuracy": min, "unmet": max,
+    }  # fmt: skip
+    found = {**rows[0], "model": ", ".join(row["model"] for row in rows), "main_loss": None}
+    for name, join in joins.items():
+        given = [row[name] for row in rows if row[name] is not None]
+        found[name] = join(given) if given else None
+    return found
 
 
 def settings(row: Row, varied: Sequence[str]) -> str:
-    return ", ".join(f"{key}={row[key]}" for key in varied)
+    return ", ".join(f"{key}={_value(row[key])}" for key in varied)
 
 
-def cells(row: Row, varied: Sequence[str]) -> list[str]:
-    """Under the varied keys and `HEADINGS`."""
-    loss = CAUSES[row["main_loss"]].label if row["main_loss"] in CAUSES else "-"
-    costs = f"{row['cycles']:,}", figure(row["energy_uj"]), figure(row["area_mm2"])
-    return [*(str(row[key]) for key in varied), *costs, percent(row["utilization"]), loss]
+def _value(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def cautions(rows: Sequence[Row], varied: Sequence[str]) -> list[str]:
-    failed = [row for row in rows if row["error"]]
-    found = [f"{row['model']} failed at {settings(row, varied)}: {row['error']}" for row in failed[:3]]
+def columns(rows: Sequence[Row], view: View) -> dict[str, list[str]]:
+    """The varied keys and the figures, by heading. A column with nothing in it is left out."""
+
+    def of(name: str) -> list[Any]:
+        return [row[name] for row in rows]
+
+    found = {key: list(map(_value, of(key))) for key in view.varied}
+    found["time us"] = distinct(of("time_us"))
+    if "clock_mhz" not in found:
+        found["clock MHz"] = [f"{row['cycles'] / row['time_us']:,g}" if row["time_us"] else "-" for row in rows]
+    found |= {
+        "cycles": [f"{cycles:,}" for cycles in of("cycles")],
+        "energy uJ (estimate)": distinct(of("energy_uj")),
+        "area mm2 (estimate)": distinct(of("area_mm2")),
+        "utilisation": list(map(percent, of("utilization"))),
+        "accuracy": list(map(percent, of("accuracy"))),
+        "most lost to": [CAUSES[loss].label if loss in CAUSES else "-" for loss in of("main_loss")],
+        "misses": [unmet or "-" for unmet in of("unmet")],
+        "other version": ["-" if version == view.version else version for version in of("version")],
+    }
+    return {heading: cells for heading, cells in found.items() if set(cells) - {"-"}}
+
+
+def cautions(view: View) -> list[str]:
+    failed = [row for row in view.rows if row["error"]]
+    found = [f"{row['model']} failed at {settings(row, view.varied)}: {row['error']}" for row in failed[:3]]
     if len(failed) > len(found):
         found.append(f"{counted(len(failed), 'point')} failed in all; the error column gives each reason.")
-    hosted = {row["model"]: row["host_layers"] for row in rows if row["host_layers"]}
+    if old := sum(row["version"] != view.version for row in view.rows):
+        found.append(f"Another version of gridbeat computed {counted(old, 'row')}; this one may give other figures.")
+    hosted = {row["model"]: row["host_layers"] for row in view.rows if row["host_layers"]}
     return found + [
         f"{model} has {counted(count, 'layer')} on the host, which its cycles leave out."
         for model, count in hosted.items()
     ]
 
 
-def print_fronts(rows: Sequence[Row], varied: Sequence[str], console: Console) -> None:
-    headings = [*(key.replace(".", ".\n") for key in varied), *(each.replace(" (", "\n(") for each in HEADINGS)]
-    for group in groups(rows, varied):
-        front = group.front
-        last = min(len(front), ROWS_SHOWN) - 1
-        shown = [front[index * (len(front) - 1) // max(last, 1)] for index in range(last + 1)]
-        summary = f": {len(front):,} of {counted(len(group.rows), 'point')} on the Pareto front"
-        spread = f", of which {len(shown)} are shown" if len(shown) < len(front) else ""
-        console.print(Text.assemble("\n", (printable(group.title), "bold"), summary, spread))
-        console.print(table_of(headings, (cells(row, varied) for row in shown)))
-    print_list("Warnings", cautions(rows, varied), console, "bold yellow")
+def print_fronts(view: View, console: Console) -> None:
+    console.print(Text(printable(view.setting)), soft_wrap=True)
+    if view.best:
+        summary = f": {counted(len(view.best), 'chip')} that no other beats in the objectives, the winner first"
+        _print_rows("The best", summary, view.best, view, console)
+    for group in [] if view.best else groups(view):
+        meeting = sum(not row["unmet"] for row in group.rows)
+        summary = f": {len(group.front):,} of {counted(len(group.rows), 'point')} on the Pareto front"
+        summary += f" of the {meeting:,} that meet the requirements" * (meeting < len(group.rows))
+        if meeting:
+            _print_rows(group.title, summary, group.front, view, console)
+    print_list("No point meets the requirements", view.binding, console, "bold yellow")
+    print_list("Warnings", cautions(view), console, "bold yellow")
+
+
+def _print_rows(title: str, summary: str, rows: Sequence[Row], view: View, console: Console) -> None:
+    last = min(len(rows), ROWS_SHOWN) - 1
+    shown = columns([rows[index * (len(rows) - 1) // max(last, 1)] for index in range(last + 1)], view)
+    console.print(
+        Text.assemble("\n", (printable(title), "bold"), summary, f"; {last + 1} are shown" * (last + 1 < len(rows)))
+    )
+    headings = [re.sub(r"(?<=\.)| (?=\(|us$|MHz|lost|version)", "\n", each) for each in shown]
+    console.print(table_of(headings, zip(*shown.values(), strict=True)))

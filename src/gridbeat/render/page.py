@@ -1,5 +1,6 @@
 """Reports and sweeps as one HTML page each, which needs no network."""
 
+import html
 from collections.abc import Sequence
 from typing import Any
 
@@ -59,23 +60,25 @@ def _occupancy(layer: LayerReport, report: Report) -> dict[str, Any]:
     }
 
 
-def sweep_page(rows: Sequence[fronts.Row], varied: Sequence[str]) -> str:
+def sweep_page(view: fronts.View) -> str:
     sections = [
         {
             "group": group,
-            "charts": [sweep_charts.pareto(group, varied, cost) for cost in sweep_charts.TITLES],
-            "rows": [fronts.cells(row, varied) for row in group.front],
+            "charts": [sweep_charts.pareto(group, view.varied, cost) for cost in sweep_charts.TITLES],
+            "columns": list(shown := fronts.columns(group.front, view)),
+            "rows": list(zip(*shown.values(), strict=True)),
         }
-        for group in fronts.groups(rows, varied)
+        for group in fronts.groups(view)
     ]
     return _render(
-        "sweep.html",
-        title="Sweep",
-        setting=f"{words.counted(len(rows), 'point')} over {', '.join(varied) or 'one chip'}",
-        sections=sections,
-        columns=[*varied, *fronts.HEADINGS],
-        cautions=fronts.cautions(rows, varied),
+        "sweep.html", title=view.title, setting=view.setting, sections=sections, cautions=fronts.cautions(view)
     )
+
+
+def framed(page: str) -> str:
+    """For a notebook. In a frame, the page's styles and script leave the notebook alone."""
+    style = "width: 100%; height: 720px; border: 0"
+    return f'<iframe title="gridbeat" sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
 
 
 def _render(template: str, **values: Any) -> str:

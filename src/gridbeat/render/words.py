@@ -1,6 +1,7 @@
 """Numbers and names as every view shows them."""
 
 import math
+from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
@@ -15,11 +16,18 @@ def shortened(name: str, width: int) -> str:
     return name if len(name) <= width else f"{name[: width - tail - 1]}…{name[-tail:]}"
 
 
-def figure(value: float) -> str:
-    """Three significant digits, and every digit before the point."""
+def figure(value: float, digits: int = 3) -> str:
+    """Significant digits, and every digit before the point."""
     if isinstance(value, int) or not value:
         return f"{value:,.0f}"
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
+    return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+
+
+def distinct(values: Sequence[float]) -> list[str]:
+    """With as many digits as it takes to tell different values apart, up to nine."""
+    different = {float(f"{value:.9g}") for value in values}
+    digits = next((n for n in range(3, 9) if len({figure(each, n) for each in different}) == len(different)), 9)
+    return [figure(float(value), digits) for value in values]
 
 
 def compact(value: float) -> str:

@@ -9,6 +9,7 @@ from gridbeat.render.explain import main_losses
 from gridbeat.report import Report
 from gridbeat.samples.loading import load_spikes
 from gridbeat.studies.plan import Point
+from gridbeat.studies.version import this_version
 
 Figures = dict[str, Any]
 
@@ -17,6 +18,11 @@ _models: dict[str, Any] = {}
 
 
 def evaluate(point: Point) -> Figures:
+    """With this worker's version, which on a cluster need not be the command's."""
+    return _outcome(point) | {"version": this_version()}
+
+
+def _outcome(point: Point) -> Figures:
     """One bad point must not end a long sweep, so any failure becomes the row's reason."""
     try:
         return _figures(_report(point))

@@ -1,19 +1,22 @@
-"""The points of a sweep. Everything that would fail at every point is refused here, before any work."""
+"""The points of a sweep or a search. Everything that would fail at every point is refused here, before any work."""
 
 import hashlib
 import itertools
 import json
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from gridbeat import api
 from gridbeat.chip import Chip
-from gridbeat.chip.keys import DEFAULTS, flatten, require_known
+from gridbeat.chip.keys import DEFAULTS, flatten, parse_value, require_known
 from gridbeat.errors import InputError
-from gridbeat.options import OPTIONS, Kind, checked, kind_of
+from gridbeat.options import OPTIONS, Kind, checked, flag, kind_of
+from gridbeat.render.words import printable
 
 MAX_POINTS = 100_000
 VARIABLE_OPTIONS = ("allocation", "depthwise", "fusion", "batch", "placement", "reset", "dt")
@@ -43,40 +46,109 @@ class Point:
     options: Mapping[str, Any]
 
 
-def plan(
-    models: Sequence[Path],
-    vary: Mapping[str, Iterable[Any]],
-    chip: api.ChipLike,
-    overrides: Mapping[str, Any],
-    samples: Path | None,
-    options: Mapping[str, Any],
-) -> list[Point]:
-    axes = {key: _values(key, values) for key, values in vary.items()}
-    count = len(models) * math.prod(map(len, axes.values()))
-    if not 0 < count <= MAX_POINTS:
-        raise InputError(f"a sweep has from 1 to {MAX_POINTS:,} points, and this one has {count:,}; vary fewer values")
-    subjects = _subjects(models, samples)
-    allowed = list(dict.fromkeys(name for each in subjects for name in OPTIONS[each.kind] if name != "calibration"))
-    fixed = checked(options, allowed, "these models")
-    for key, values in axes.items():
-        if key in fixed or key in overrides:
-            raise InputError(f"{key} is both varied and set; leave one out")
-        for value in values if key in VARIABLE_OPTIONS else ():
-            checked({key: "dense" if (key, value) == ("depthwise", AUTOMATIC) else value}, allowed, "these models")
+class Space:
+    """Every model at every combination of the varied values."""
 
-    bases = {source: api.configured(source, overrides) for source in axes.get("chip", [chip])}
-    texts = {source: _text(_changed_keys(base.chip)) for source, base in bases.items()}
-    points = []
-    for subject, values in itertools.product(subjects, itertools.product(*axes.values())):
-        varied = dict(zip(axes, values, strict=True))
-        source = varied.get("chip", chip)
-        wanted = {"baseline": bases[source].dataflow, **fixed, **varied}
+    def __init__(
+        self,
+        models: api.PathLike | Sequence[api.PathLike],
+        vary: Mapping[str, Iterable[Any]],
+        chip: api.ChipLike,
+        overrides: Mapping[str, Any],
+        samples: api.PathLike | None,
+        options: Mapping[str, Any],
+    ) -> None:
+        self.axes = {key: _values(key, values) for key, values in vary.items()}
+        self.subjects = _subjects(models, Path(samples) if samples else None)
+        self.size = len(self.subjects) * math.prod(map(len, self.axes.values()))
+        applying = (name for each in self.subjects for name in OPTIONS[each.kind] if name != "calibration")
+        allowed = list(dict.fromkeys(applying))
+        self._fixed, self._chip = checked(options, allowed, "these models"), chip
+        for key, values in self.axes.items():
+            if key in self._fixed or key in overrides:
+                raise InputError(f"{key} is both varied and set; leave one out")
+            for value in values if key in VARIABLE_OPTIONS else ():
+                checked({key: "dense" if (key, value) == ("depthwise", AUTOMATIC) else value}, allowed, "these models")
+        self._bases = {source: api.configured(source, overrides) for source in self.axes.get("chip", [chip])}
+        self._texts = {source: _text(_changed_keys(base.chip)) for source, base in self._bases.items()}
+        fixed_chip = _set_flags(overrides) if "chip" in self.axes else _chip_flags(chip, overrides)
+        self.flags = [*fixed_chip, *option_flags(self._fixed)]
+        """What holds for every point, as the words of a command."""
+
+    def point(self, subject: Subject, varied: Mapping[str, Any]) -> Point:
+        source = varied.get("chip", self._chip)
+        wanted = {"baseline": self._bases[source].dataflow, **self._fixed, **varied}
         own = {name: wanted[name] for name in OPTIONS[subject.kind] if wanted.get(name) not in (None, AUTOMATIC)}
-        key = hashlib.sha256(_text([subject.name, subject.digest, texts[source], varied, own]).encode()).hexdigest()
-        changes = {name: value for name, value in varied.items() if name in DEFAULTS}
-        # The letter keeps a spreadsheet from reading the key as a number.
-        points.append(Point(f"p{key[:15]}", subject, varied, bases[source].chip, changes, own))
-    return points
+        text = _text([subject.name, subject.digest, self._texts[source], varied, own])
+        key = f"p{hashlib.sha256(text.encode()).hexdigest()[:15]}"  # the letter keeps it text in a spreadsheet
+        return Point(key, subject, varied, self._bases[source].chip, _chip_keys(varied), own)
+
+    def chip(self, varied: Mapping[str, Any]) -> Chip:
+        return api.load_chip(self._bases[varied.get("chip", self._chip)].chip, _chip_keys(varied))
+
+    @cached_property
+    def grid(self) -> dict[str, Point]:
+        """Every point, by its key."""
+        if self.size > MAX_POINTS:
+            raise InputError(
+                f"a sweep has at most {MAX_POINTS:,} points, and this one has {self.size:,}; "
+                "vary fewer values, or use `gridbeat search`"
+            )
+        combinations = [dict(zip(self.axes, each, strict=True)) for each in itertools.product(*self.axes.values())]
+        points = itertools.starmap(self.point, itertools.product(self.subjects, combinations))
+        return {point.key: point for point in points}
+
+    def find(self, cells: Mapping[str, str]) -> Point | None:
+        """The point that a file's row names. If a spreadsheet has changed how its values look, its key may tell."""
+        named = None
+        subject = next((each for each in self.subjects if printable(each.name).strip() == cells["model"]), None)
+        varied = {key: self._by_cell[key].get(_meaning(cells[key])) for key in self.axes}
+        if subject and None not in varied.values():
+            named = self.point(subject, varied)
+        if (named and named.key == cells["point"]) or self.size > MAX_POINTS:
+            return named
+        return self.grid.get(cells["point"].lower(), named)
+
+    def varies_more(self, columns: Iterable[str]) -> bool:
+        """Whether a file with these columns varied something that this space does not."""
+        return any(name in (*DEFAULTS, *VARIABLE_OPTIONS, "chip") and name not in self.axes for name in columns)
+
+    @cached_property
+    def _by_cell(self) -> dict[str, dict[object, Any]]:
+        return {key: {_meaning(printable(str(value))): value for value in values} for key, values in self.axes.items()}
+
+
+def _meaning(cell: str) -> object:
+    return parse_value(cell.replace(",", "."))
+
+
+def _chip_keys(varied: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in varied.items() if name in DEFAULTS}
+
+
+def _chip_flags(chip: api.ChipLike, overrides: Mapping[str, Any]) -> list[str]:
+    if isinstance(chip, str | os.PathLike):
+        return ["--chip", os.fspath(chip), *_set_flags(overrides)]
+    return ["--chip", "edge", *_set_flags(_changed_keys(api.configured(chip, overrides).chip))]
+
+
+def _set_flags(values: Mapping[str, Any]) -> list[str]:
+    return [word for key, value in flatten(values).items() for word in ("--set", f"{key}={_text(value)}")]
+
+
+def option_flags(options: Mapping[str, Any]) -> list[str]:
+    """The words of a command that gives these options of the compiler."""
+    words = []
+    for name, value in options.items():
+        if name == "layers":
+            texts = [f"{layer}:{key}={choice}" for layer, own in value.items() for key, choice in dict(own).items()]
+        elif name == "shape":
+            shapes = value.items() if isinstance(value, Mapping) else [("", value)]
+            texts = [f"{input}={','.join(map(str, sizes))}".removeprefix("=") for input, sizes in shapes]
+        else:
+            texts = list(map(str, value if isinstance(value, list | tuple) else [value]))
+        words += [flag(name)] * value if isinstance(value, bool) else [w for text in texts for w in (flag(name), text)]
+    return words
 
 
 def _changed_keys(chip: Chip) -> dict[str, Any]:
@@ -93,6 +165,8 @@ def _values(key: str, values: Iterable[Any]) -> list[Any]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise InputError(f"{key} is varied over {values!r}; give a list of values")
     listed = [getattr(value, "tolist", lambda v=value: v)() for value in itertools.islice(values, MAX_POINTS + 1)]
+    if len(listed) > MAX_POINTS:
+        raise InputError(f"{key} is varied over more than {MAX_POINTS:,} values; take larger steps")
     if not listed:
         raise InputError(f"{key} is varied over no values; give at least one")
     if key in DEFAULTS:
@@ -102,8 +176,12 @@ def _values(key: str, values: Iterable[Any]) -> list[Any]:
     return list(dict.fromkeys(listed))
 
 
-def _subjects(models: Sequence[Path], samples: Path | None) -> list[Subject]:
-    kinds = {path: kind_of(path) for path in models}
+def _subjects(models: api.PathLike | Sequence[api.PathLike], samples: Path | None) -> list[Subject]:
+    listed = models if isinstance(models, Iterable) and not isinstance(models, str) else [models]
+    paths = [Path(model) if isinstance(model, str | os.PathLike) else None for model in listed]
+    if not paths or None in paths:
+        raise InputError("give the paths of one or more model files: workers read the models for themselves")
+    kinds = {path: kind_of(path) for path in paths if path}
     if (Kind.SPIKING in kinds.values()) != (samples is not None):
         raise InputError(
             "a sweep takes --input for spiking networks alone: their cycles depend on it, and the NPU's do not"

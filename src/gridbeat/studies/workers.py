@@ -1,39 +1,71 @@
 """Spreads points over local processes or a Dask cluster. Either survives the death of a worker."""
 
 import gc
-import itertools
+import logging
+import math
 import multiprocessing
 import os
+import queue
 import signal
 import threading
+import time
 import warnings
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from typing import Any
+from contextlib import suppress
+from typing import Any, Protocol
 
-from gridbeat.errors import ToolError
+from gridbeat.errors import GridbeatError, InputError, ToolError
 from gridbeat.studies.evaluate import Figures, evaluate
 from gridbeat.studies.plan import Point, Subject
 from gridbeat.studies.shipping import evaluate_packed, packed
+from gridbeat.studies.version import this_version
 
-Finished = Generator[tuple[Point, Figures], None, None]
+Finished = Iterator[tuple[Point, Figures]]
 
 DEATHS = 3
-DIED = {"error": "the worker died each time that it tried this point, perhaps for want of memory"}
+DIED = "the worker died each time that it tried this point, perhaps for want of memory"
 CONNECT_SECONDS = 10
 WORKER_SECONDS = 60
+POLL_SECONDS = 1
+
+log = logging.getLogger("gridbeat")
 
 
-def on_processes(points: Sequence[Point], jobs: int | None) -> Finished:
+class Workers(Protocol):
+    """They start when there is first a point to run, and stay until closed."""
+
+    def run(self, points: Sequence[Point]) -> Finished: ...
+
+    def close(self) -> None: ...
+
+
+def workers_for(jobs: int | None, scheduler: str | None) -> Workers:
+    if jobs is not None and (scheduler or jobs < 1):
+        raise InputError("--jobs is a number of local processes, above zero; leave it out with --scheduler")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    waiting = deque((point, 0) for point in points)
-    # One pool for each worker, since a death breaks a whole pool and would leave the point to blame unknown.
-    idle = [_pool() for _ in range(min(jobs or cores, len(points)))]
-    running: dict[Future[Figures], tuple[ProcessPoolExecutor, Point, int]] = {}
-    try:
-        _require_started(idle)
+    return Cluster(scheduler) if scheduler else Processes(jobs or cores)
+
+
+def _died() -> Figures:
+    return {"error": DIED, "version": this_version()}
+
+
+class Processes:
+    """One pool for each worker, since a death breaks a whole pool and would leave the point to blame unknown."""
+
+    def __init__(self, jobs: int) -> None:
+        self._jobs = jobs
+        self._idle: list[ProcessPoolExecutor] = []
+        self._running: dict[Future[Figures], tuple[ProcessPoolExecutor, Point, int]] = {}
+
+    def run(self, points: Sequence[Point]) -> Finished:
+        idle, running, waiting = self._idle, self._running, deque((point, 0) for point in points)
+        fresh = [_pool() for _ in range(min(self._jobs, len(points)) - len(idle))]
+        idle += fresh
+        _require_started(fresh)
         while waiting or running:
             while idle and waiting:
                 pool, (point, deaths) = idle.pop(), waiting.popleft()
@@ -50,9 +82,10 @@ def on_processes(points: Sequence[Point], jobs: int | None) -> Finished:
                 elif deaths + 1 < DEATHS:
                     waiting.appendleft((point, deaths + 1))
                 else:
-                    yield point, DIED
-    finally:
-        for pool in [*idle, *(pool for pool, _, _ in running.values())]:
+                    yield point, _died()
+
+    def close(self) -> None:
+        for pool in [*self._idle, *(pool for pool, _, _ in self._running.values())]:
             pool.shutdown(wait=False, cancel_futures=True)
 
 
@@ -78,48 +111,91 @@ def _start_worker() -> None:
     threading.Thread(target=follow_parent, daemon=True).start()
 
 
-def on_cluster(points: Sequence[Point], address: str) -> Finished:
-    try:
-        from distributed import Client, KilledWorker, as_completed
-    except ImportError:
-        raise ToolError("--scheduler needs Dask; install it with `pip install 'gridbeat[cluster]'`") from None
-    try:
-        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise ToolError(f"{address}: no Dask scheduler answers ({error}); start one with `dask scheduler`") from None
+class Cluster:
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._client: Any = None
+        self._files: dict[Subject, Any] = {}
 
-    with client:
+    def run(self, points: Sequence[Point]) -> Finished:
+        """Dask blames every task that a dead worker held. So a blamed point is tried again with no other beside it."""
+        if points and not self._client:
+            self._client = self._connect()
         try:
-            client.wait_for_workers(1, timeout=WORKER_SECONDS)
-        except TimeoutError:
-            raise ToolError(f"{address}: the scheduler has no workers; start some with `dask worker`") from None
-        with warnings.catch_warnings():
-            # Files go as tasks, large as they are: unlike scattered data, a task's result outlives its worker.
-            warnings.filterwarnings("ignore", "Sending large graph")
-            subjects = {point.subject for point in points}
-            files: dict[Subject, Any] = {each: client.submit(dict, packed(each), pure=False) for each in subjects}
-        waiting = iter(points)
-        sent: dict[Any, Point] = {}
-        finishing = as_completed(loop=client.loop)
-
-        def top_up() -> None:
-            room = 4 * max(sum(client.nthreads().values()), 1) - len(sent)
-            for point in itertools.islice(waiting, max(room, 0)):
-                future = client.submit(evaluate_packed, point, files[point.subject], pure=False)
-                sent[future] = point
-                finishing.add(future)
-
-        try:
-            top_up()
-            for future in finishing:
-                try:
-                    figures = future.result()
-                except KilledWorker:
-                    figures = DIED
-                yield sent.pop(future), figures
-                top_up()
+            suspects = []
+            for point, figures in self._spread(points):
+                if figures:
+                    yield point, figures
+                else:
+                    suspects.append(point)
+            for suspect in suspects:
+                for point, figures in self._spread([suspect]):
+                    yield point, figures or _died()
+        except GridbeatError:
+            raise
         except Exception as error:
             raise ToolError(
-                f"{address}: the cluster failed ({type(error).__name__}: {error}); check that it is up with this "
+                f"{self._address}: the cluster failed ({type(error).__name__}: {error}); check that it is up with this "
                 "gridbeat installed on it, and give the same command to resume"
             ) from None
+
+    def close(self) -> None:
+        if self._client:
+            self._client.close()
+
+    def _connect(self) -> Any:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise ToolError("--scheduler needs Dask; install it with `pip install 'gridbeat[cluster]'`") from None
+        try:
+            return Client(self._address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise ToolError(
+                f"{self._address}: no Dask scheduler answers ({error}); start one with `dask scheduler`"
+            ) from None
+
+    def _spread(self, points: Sequence[Point]) -> Iterator[tuple[Point, Figures | None]]:
+        """A point that was blamed for deaths has no figures."""
+        from distributed import KilledWorker
+
+        waiting, sent = deque(points), dict[Any, Point]()
+        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        while waiting or sent:
+            for _ in range(min(4 * self._threads() - len(sent), len(waiting))):
+                point = waiting.popleft()
+                future = self._client.submit(evaluate_packed, point, self._shipped(point.subject), pure=False)
+                sent[future] = point
+                future.add_done_callback(finished.put)
+            with suppress(queue.Empty):
+                future, figures = finished.get(timeout=POLL_SECONDS), None
+                # A result is lost if its worker dies before it is fetched, and may have no worker left to redo it.
+                try:
+                    figures = future.result(timeout=CONNECT_SECONDS)
+                except TimeoutError:
+                    future.add_done_callback(finished.put)
+                    continue
+                except KilledWorker:
+                    pass
+                yield sent.pop(future), figures
+
+    def _shipped(self, subject: Subject) -> Any:
+        """Files go as tasks, large as they are: unlike scattered data, a task's result outlives its worker."""
+        if subject not in self._files or self._files[subject].status == "error":  # that task can be blamed too
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                self._files[subject] = self._client.submit(dict, packed(subject), pure=False)
+        return self._files[subject]
+
+    def _threads(self) -> int:
+        """With no worker, it says so and waits a while for one."""
+        for polls in range(math.ceil(WORKER_SECONDS / POLL_SECONDS) + 1):
+            if threads := sum(self._client.nthreads().values()):
+                return int(threads)
+            if not polls:
+                log.warning(f"{self._address} has no workers; waiting {WORKER_SECONDS} s for one.")
+            time.sleep(POLL_SECONDS)
+        raise ToolError(
+            f"{self._address}: the scheduler has no workers; start some with `dask worker`, "
+            "and give the same command to resume"
+        )

@@ -1,0 +1,20 @@
+"""Which gridbeat computed a row."""
+
+import hashlib
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+FIRST_RELEASE = "v0.1.0"
+"""It wrote no version in its files."""
+NO_FIGURES = ("cli", "render", "studies")
+
+
+@cache
+def this_version() -> str:
+    """The release, and a hash of the code behind the figures: two installs from git can share a number."""
+    package, digest = Path(__file__).parents[1], hashlib.sha256()
+    for path in sorted(package.rglob("*.py")):
+        if path.relative_to(package).parts[0] not in NO_FIGURES:
+            digest.update(path.read_text(encoding="utf-8").encode())
+    return f"v{version('gridbeat')}+{digest.hexdigest()[:8]}"
