@@ -16,6 +16,14 @@ from pathlib import Path
 from measuring import measured
 
 RUNS = 5
+# Its command writes traces whatever it is told; its class can leave them out.
+# It insists on a layout file even when the config uses none, and takes the topology for one.
+PEER = """
+import sys
+from scalesim.scale_sim import scalesim
+config, topology, folder = sys.argv[1:]
+scalesim(save_disk_space=True, verbose=False, config=config, topology=topology, layout=topology).run_scale(folder)
+"""
 
 
 def main() -> None:
@@ -27,9 +35,7 @@ def main() -> None:
         report = Path(folder, "report.json")
         estimate = [sys.executable, "-m", "gridbeat", "estimate", given.topology, "--chip", given.config]
         ours = [measured([*estimate, "--json", report]) for _ in range(RUNS)]
-        # It insists on a layout file even when the config uses none, and takes the topology for one.
-        files = ["-t", given.topology, "-l", given.topology, "-c", given.config, "-p", folder]
-        peer = measured([given.peer_python, "-m", "scalesim.scale", *files, "-s", "N"])
+        peer = measured([given.peer_python, "-c", PEER, given.config, given.topology, folder])
         with next(Path(folder).rglob("COMPUTE_REPORT.csv")).open() as file:
             counts = [int(row["Total Cycles"]) for row in csv.DictReader(file, skipinitialspace=True)]
         baselines = [layer["baseline_cycles"] for layer in json.loads(report.read_text())["layers"]]

@@ -7,11 +7,16 @@ from gridbeat.errors import GridbeatError
 
 if TYPE_CHECKING:
     from gridbeat.api import compile, estimate, load_chip, load_model
+    from gridbeat.studies.comparing import compare
     from gridbeat.studies.running import sweep
     from gridbeat.studies.searching import search
 
-__all__ = ["GridbeatError", "compile", "estimate", "load_chip", "load_model", "search", "sweep"]
-_HOMES = {"search": "gridbeat.studies.searching", "sweep": "gridbeat.studies.running"}
+__all__ = ["GridbeatError", "compare", "compile", "estimate", "load_chip", "load_model", "search", "sweep"]
+_HOMES = {
+    "compare": "gridbeat.studies.comparing",
+    "search": "gridbeat.studies.searching",
+    "sweep": "gridbeat.studies.running",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from gridbeat import chip as chips
 from gridbeat.chip import Chip
 from gridbeat.errors import InputError
+from gridbeat.npu.frontend import pytorch
 from gridbeat.npu.frontend.scalesim.config import Config, load_config
 from gridbeat.options import IMPORTING, MAPPING, OPTIONS, Kind, checked, kind_of
 
@@ -43,6 +44,8 @@ def load_model(path: PathLike, **options: Any) -> Model:
 
     Options: `batch`, `shape`, `strict`, `calibration_method`, `until`, `activation`.
     """
+    if pytorch.is_module(path):
+        return _load_module(path, checked(options, IMPORTING, "importing a PyTorch module"))
     path = Path(path)
     kind = kind_of(path)
     if kind is Kind.SPIKING:
@@ -58,8 +61,16 @@ def load_model(path: PathLike, **options: Any) -> Model:
     return open_model(path, ImportOptions.parse(given))
 
 
+def _load_module(module: Any, options: dict[str, Any], calibration: Any = None) -> Model:
+    from gridbeat.npu.importing import open_model
+    from gridbeat.npu.options import ImportOptions
+
+    content = pytorch.exported(module, pytorch.sample_shapes(options.pop("shape", None), calibration))
+    return open_model(Path(type(module).__name__), ImportOptions.parse(options), content)
+
+
 def compile(model: PathLike | Model, chip: ChipLike = "edge", **options: Any) -> NpuProgram | SpikingProgram:
-    """A program for the chip, from a model's file, a model from `load_model`, or a `nir.NIRGraph`.
+    """A program for the chip, from a model's file, a model from `load_model`, a `torch.nn.Module` or a `nir.NIRGraph`.
 
     Options are named like the flags. For the NPU: `calibration`, `allocation`, `depthwise`, `fusion`, `baseline`,
     `layers`,
@@ -88,6 +99,10 @@ def compile_for_npu(model: PathLike | Model, chip: ChipLike, **options: Any) -> 
         kind = kind_of(Path(model))
         given = checked(options, OPTIONS[kind], f"{model}, which is {kind.value}")
         model = load_model(model, **{name: given.pop(name) for name in IMPORTING if name in given})
+    elif pytorch.is_module(model):
+        given = checked(options, OPTIONS[Kind.NETWORK], "a PyTorch module")
+        importing = {name: given.pop(name) for name in IMPORTING if name in given}
+        model = _load_module(model, importing, given.get("calibration"))
     else:
         given = checked(options, (*MAPPING, "calibration"), "a model that is already imported for the NPU")
     calibration, baseline = given.pop("calibration", None), given.pop("baseline", config.dataflow)
@@ -114,6 +129,8 @@ def annotated(report: Report, notes: tuple[str, ...] = (), warnings: tuple[str, 
 def _is_spiking(model: object) -> bool:
     if isinstance(model, str | os.PathLike):
         return kind_of(Path(model)) is Kind.SPIKING
+    if pytorch.is_module(model):
+        return False
     if not hasattr(model, "needs_calibration") and not hasattr(model, "edges"):
         raise InputError(f"a {type(model).__name__} is no model; give the path of an .onnx, .tflite or .nir file")
     return hasattr(model, "edges")

@@ -159,6 +159,11 @@ class Report(BaseModel):
     notes: list[str] = []
     warnings: list[str] = []
 
+    def _repr_html_(self, rasters: tuple["Raster", ...] = ()) -> str:
+        from gridbeat.render.page import framed, report_page
+
+        return framed(report_page(self, rasters=rasters))
+
 
 @dataclass(frozen=True)
 class Raster:
@@ -175,6 +180,9 @@ class Result:
     outputs: dict[str, NDArray[Any]]
     report: Report
     rasters: tuple[Raster, ...] = ()
+
+    def _repr_html_(self) -> str:
+        return self.report._repr_html_(self.rasters)
 
 
 @dataclass(frozen=True)

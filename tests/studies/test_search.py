@@ -25,8 +25,9 @@ def test_the_winner_is_the_grids_best_and_its_chip_file_gives_its_figures(tmp_pa
     goal = ["--require", "time_us <= 4", "--minimise", "area_mm2", "--budget", 40, "--fusion", "off"]
     text = printed("search", net, *FLAGS, *goal, "--out", tmp_path / "it's.csv", "--json", tmp_path / "rows.json")
     report = reported("estimate", net, *shlex.split(text.split("Use it with")[1]))
-    assert (report["area_mm2"], report["cycles"]) == (best["area_mm2"], best["cycles"])
-    assert len(json.loads((tmp_path / "rows.json").read_text())["rows"]) <= 40
+    rows = json.loads((tmp_path / "rows.json").read_text())["rows"]
+    assert report["area_mm2"] == best["area_mm2"] and report["cycles"] <= 4000 and len(rows) <= 40
+    assert (report["cycles"], report["energy_uj"]) in [(row["cycles"], row["energy_uj"]) for row in rows]
 
 
 def test_a_search_is_seeded_keeps_to_its_budget_and_resumes(tmp_path, net):

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import onnx
 import psutil
@@ -125,7 +126,7 @@ def test_more_values_extend_a_file_and_another_sweep_leaves_it_alone(tmp_path, n
         (["--vary", "npu.row=4"], "did you mean 'npu.rows'"),
         (["--vary", "npu.rows"], "write a key"),
         (["--vary", "npu.rows=4,big"], "'big'"),
-        (["--vary", "allocation=odd"], "packed, even"),
+        (["--vary", "allocation=odd"], "packed, balanced, even"),
         (["--vary", "placement=partition"], "does not apply"),
         (["--vary", "chip=tiny,huge"], "huge: no such chip"),
         (["--vary", "npu.rows=4", "--set", "npu.rows=8"], "both varied and set"),
@@ -199,8 +200,8 @@ def test_a_cluster_needs_no_shared_files_and_outlasts_its_last_worker(tmp_path, 
 def local_cluster():
     """In this process, so that a test can stand in for what its workers run."""
     distributed = pytest.importorskip("distributed")
-    quiet = {"dashboard_address": None, "processes": False, "silence_logs": 60}
-    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **quiet) as found:
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **local) as found:
         yield found
 
 
@@ -211,7 +212,7 @@ def blamed_once(point, files):
     tried = point.subject.path.with_name(point.key)
     if point.varied["npu.rows"] == 4 or (point.varied["npu.rows"] == 8 and not tried.exists()):
         tried.touch()
-        raise KilledWorker("point", None, 3)
+        raise KilledWorker("point", SimpleNamespace(address="worker"), 3)
     return evaluate_packed(point, files)
 
 

@@ -27,7 +27,7 @@ app = typer.Typer(
 )
 for _command in (
     demo.demo, models.run, models.estimate, models.verify, models.compile,
-    explore.chip, explore.sweep, explore.search, hardware.rtl, hardware.synth,
+    explore.chip, explore.sweep, explore.search, explore.compare, hardware.rtl, hardware.synth,
 ):  # fmt: skip
     app.command()(with_groups(_command))
 

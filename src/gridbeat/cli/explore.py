@@ -134,6 +134,28 @@ def search(
     typer.echo(f"\nThe winner is saved. Use it with {flags}")
 
 
+def compare(
+    a: Annotated[Path, typer.Argument(metavar="A.json", help="A report, from `estimate --json` or `run --json`.")],
+    b: Annotated[Path, typer.Argument(metavar="B.json", help="Another. Each difference is B less A.")],
+    html: HtmlFile = None,
+    json_file: Annotated[Path | None, option("--json", "FILE", "Write the differences as JSON.")] = None,
+) -> None:
+    """What differs between two chips, and the layers and causes that make the difference."""
+    from gridbeat.cli.output import staged
+    from gridbeat.render.differences import print_comparison
+    from gridbeat.render.page import comparison_page
+    from gridbeat.render.terminal import plain_console
+    from gridbeat.studies import comparing
+
+    with staged({"html": html, "json": json_file}, [a, b]) as files:
+        comparison = comparing.compare(a, b)
+        if html:
+            write_text(files["html"], comparison_page(comparison))
+        if json_file:
+            write_text(files["json"], comparison.model_dump_json(indent=1) + "\n")
+    print_comparison(comparison, plain_console())
+
+
 def _write(rows: "Rows", out: Path, files: dict[str, Path]) -> None:
     if all(row["error"] for row in rows):
         raise InputError(f"{out}: every point failed; the first row's reason is: {rows[0]['error']}")

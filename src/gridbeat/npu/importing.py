@@ -50,11 +50,12 @@ def _naming(path: Path) -> Iterator[None]:
         raise internal_error(error, f"{path}: ") from error
 
 
-def open_model(path: Path, options: ImportOptions) -> Model:
+def open_model(path: Path, options: ImportOptions, content: bytes | None = None) -> Model:
+    """`content` is an ONNX model that was never saved; `path` then only names it."""
     if options.legalise.batch > limits.BATCH:
         raise InputError(f"--batch is {options.legalise.batch}; give a whole number from 1 to {limits.BATCH}")
     with _naming(path):
-        source = _read(path, options.frontend)
+        source = _read(path, options.frontend) if content is None else _onnx(path, content, options.frontend)
         if not source.inputs:
             raise ModelError("the model has no inputs; export it with one")
         for signature in source.inputs:
@@ -76,6 +77,10 @@ def _read(path: Path, options: FrontendOptions) -> Source:
         from gridbeat.npu.frontend.tflite.file import TfliteFile
 
         return TfliteFile(content, options.until, options.strict)
+    return _onnx(path, content, options)
+
+
+def _onnx(path: Path, content: bytes, options: FrontendOptions) -> Source:
     from gridbeat.npu.frontend.onnx.file import OnnxFile
 
     return OnnxFile(path, content, options.until)

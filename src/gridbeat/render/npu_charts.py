@@ -1,43 +1,47 @@
 """The page's charts of an NPU report."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from gridbeat.render.explain import CAUSES, breakdown, dram_bytes, pe_count
 from gridbeat.render.lanes import batch_cycles, lanes
 from gridbeat.render.svg import Chart, Scale
-from gridbeat.render.words import compact, figure, percent, shortened
-from gridbeat.report import Report, Span
+from gridbeat.render.words import compact, counted, figure, percent, shortened
+from gridbeat.report import LayerReport, Report, Span
 
-WIDE, HALF = 1160, 560
+PIXELS = 1160
+"""Across the widest timeline."""
 MOST_PROCESSOR_LANES = 32
 
 
 def timeline(report: Report, spans: Sequence[Span]) -> Chart:
-    every = lanes(report, spans)
+    every = lanes(report, spans) if spans else {}
     shown = {name: own for name, own in every.items() if not _past_the_lanes_shown(name)}
     pitch = 18 if len(shown) <= 12 else 12
     bottom = pitch * (len(shown) + 1) + 4
-    chart = Chart("Timeline of processors and transfers", WIDE, bottom + 36)
+    chart = Chart("Timeline of processors and transfers", bottom + 36, margin=100)
     cycles = batch_cycles(report)
-    x = Scale(0, max(sum(cycles), 1), 110, WIDE - 14)
+    x = Scale(0, max(sum(cycles), 1), 0, 100, whole=True)
     more = f" (the first {MOST_PROCESSOR_LANES} processors)" if len(shown) < len(every) else ""
     chart.axis_x(x, 0, bottom, f"cycle{more}")
 
-    chart.add("text", "end", "layers", x=x.start - 8, y=pitch - 6)
+    chart.label_left("layers", pitch - 6)
     start = 0
     for index, (layer, length) in enumerate(zip(report.layers, cycles, strict=True)):
         width, tip = x(start + length) - x(start), f"{layer.name}: {length:,} cycles"
-        chart.rect(f"band {layer.kind}", x(start), 0, width, pitch - 3, tip, data_layer=index)
+        if length:
+            chart.rect(f"band {layer.kind}", x(start), 0, width, pitch - 3, tip, data_layer=index)
         start += length
     for row, (name, own) in enumerate(shown.items(), 1):
         top = row * pitch + 4
-        chart.add("text", "end", name, x=x.start - 8, y=top + pitch / 2 + 2)
-        for span in _joined(own, x.high / WIDE):
+        chart.label_left(name, top + pitch / 2 + 2)
+        for span in _joined(own, x.high / PIXELS):
             layer, busy = report.layers[span.layer], min(span.busy / max(span.end - span.start, 1), 1)
             style = {"compute": layer.kind, "dram": "dram"}.get(span.engine, "buffer")
             tip = f"{shortened(layer.name, 60)}: {span.operation}, {span.start:,} to {span.end:,}, {percent(busy)} busy"
-            width, height = max(x(span.end) - x(span.start), 0.3), max((pitch - 3) * busy, 1)
+            width, height = max(x(span.end) - x(span.start), 0.03), max((pitch - 3) * busy, 1)
             chart.rect(style, x(span.start), top + pitch - 3 - height, width, height, tip, data_layer=span.layer)
     return chart
 
@@ -62,46 +66,59 @@ def _joined(spans: Sequence[Span], pixel: float) -> list[Span]:
 
 
 def lost_cycles(report: Report) -> Chart:
-    chart = Chart("Cycles of each layer, by cause", WIDE, 200)
-    y = Scale(0, max(max(layer.cycles or 0 for layer in report.layers) / report.samples, 1), 176, 8)
-    left, right = 60, WIDE - 14
-    chart.axis_y(y, left, right, "cycles")
-    chart.add("text", "middle", "layers, in order", x=(left + right) / 2, y=194)
-    pitch = min((right - left) / len(report.layers), 80)
+    chart = Chart("Cycles of each layer, by cause", 200)
+    y = Scale(0, max(max(layer.cycles or 0 for layer in report.layers) / report.samples, 1), 176, 8, whole=True)
+    chart.axis_y(y, "cycles")
+    chart.add("text", "middle", "layers, in order", x=50, y=194)
+    pitch = min(100 / len(report.layers), 8)
     for index, layer in enumerate(report.layers):
         below = 0.0
         for cause, total in breakdown([layer]).items():
             cycles = total / report.samples
             tip = f"{shortened(layer.name, 60)}: {cycles:,.0f} cycles, {CAUSES[cause].label}"
-            top, x = y(below + cycles), left + (index + 0.1) * pitch
+            top, x = y(below + cycles), (index + 0.1) * pitch
             chart.rect(cause, x, top, 0.8 * pitch, y(below) - top, tip, data_layer=index)
             below += cycles
     return chart
 
 
+def why_no_dot(layer: LayerReport) -> str:
+    if layer.kind == "host":
+        return "run on the host"
+    return "no multiply-adds" if not layer.macs else "" if layer.cycles else "no cycles of its own"
+
+
+def missing_dots(report: Report) -> str:
+    reasons = Counter(filter(None, map(why_no_dot, report.layers)))
+    listed = ", ".join(f"{counted(count, 'layer')} ({reason})" for reason, count in reasons.items())
+    return f"No dot for {listed}." if reasons else ""
+
+
 def roofline(report: Report) -> Chart:
     """Weights are fetched ahead, under earlier layers, so a single layer can stand above the DRAM roof."""
-    chart = Chart("Roofline", HALF, 300)
+    chart = Chart("Roofline", 300)
     peak, bandwidth = pe_count(report.chip), report.chip.memory.dram_bytes
     dots = [
         (index, layer.macs / max(dram_bytes(layer), 1), layer.macs / layer.cycles)
         for index, layer in enumerate(report.layers)
-        if layer.macs and layer.cycles
+        if layer.cycles and not why_no_dot(layer)
     ]
     whole = report.macs / max(dram_bytes(report), 1), report.macs / max(report.cycles or 0, 1)
     ridge = peak / bandwidth
-    x = Scale.spanning([ridge / 4, ridge * 4, whole[0], *(dot[1] for dot in dots)], 60, HALF - 14)
+    x = Scale.spanning([ridge / 4, ridge * 4, whole[0], *(dot[1] for dot in dots)], 0, 100)
     y = Scale.spanning([peak, peak / 8, whole[1], *(dot[2] for dot in dots)], 262, 8)
     y = replace(y, high=y.high * 1.2)
     chart.axis_x(x, y.end, y.start, "multiply-adds for each DRAM byte")
-    chart.axis_y(y, x.start, x.end, "multiply-adds a cycle")
+    chart.axis_y(y, "multiply-adds a cycle")
     foot = max(x.low, y.low / bandwidth)
     corners = (foot, foot * bandwidth), (ridge, peak), (x.high, peak)
-    chart.add("polyline", "roof", points=" ".join(f"{x(across):.1f},{y(up):.1f}" for across, up in corners))
+    for (x1, y1), (x2, y2) in pairwise(corners):
+        chart.add("line", "roof", x1=x(x1), y1=y(y1), x2=x(x2), y2=y(y2))
     chart.add("text", "end", f"{peak:,} PEs; {bandwidth} DRAM bytes a cycle", x=x.end, y=y(peak) - 10)
     for index, intensity, rate in dots:
         layer = report.layers[index]
-        tip = f"{shortened(layer.name, 60)}: {figure(rate)} a cycle, {compact(intensity)} a byte"
+        traffic = f"{compact(intensity)} a byte" if dram_bytes(layer) else "no DRAM traffic (drawn as one byte)"
+        tip = f"{shortened(layer.name, 60)}: {figure(rate)} a cycle, {traffic}"
         chart.add("circle", f"dot {layer.kind}", "", tip, cx=x(intensity), cy=y(rate), r=4.5, data_layer=index)
     chart.add(
         "circle", "whole", "", f"the whole model: {figure(whole[1])} a cycle", cx=x(whole[0]), cy=y(whole[1]), r=7

@@ -1,14 +1,15 @@
 """Reports and sweeps as one HTML page each, which needs no network."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from gridbeat.render import explain, fronts, npu_charts, spiking_charts, summary, sweep_charts, words
+from gridbeat.comparison import Comparison
+from gridbeat.render import differences, explain, fronts, npu_charts, spiking_charts, summary, sweep_charts, words
 from gridbeat.render.lanes import batch_count, working_processors
-from gridbeat.report import LayerReport, Raster, Report, Span
+from gridbeat.report import LOST_CAUSES, LayerReport, Raster, Report, Span
 
 
 def report_page(report: Report, spans: Sequence[Span] = (), rasters: tuple[Raster, ...] = ()) -> str:
@@ -16,6 +17,8 @@ def report_page(report: Report, spans: Sequence[Span] = (), rasters: tuple[Raste
         "title": report.model,
         "setting": summary.setting(report),
         "report": report,
+        "scope": summary.scope(report),
+        "totals_scope": summary.totals_scope(report),
         "figures": summary.figures(report),
         "reasons": explain.explain_model(report),
     }
@@ -26,7 +29,7 @@ def report_page(report: Report, spans: Sequence[Span] = (), rasters: tuple[Raste
             **common,
             raster=spiking_charts.raster(rasters, spiking.steps) if rasters else None,
             loads=spiking_charts.core_loads(report, spiking) if timed else None,
-            traffic=spiking_charts.traffic(report, spiking) if spiking.traffic else None,
+            traffic=spiking_charts.Traffic(report, spiking) if spiking.traffic else None,
             core_columns=summary.CORE_COLUMNS,
             core_rows=summary.core_rows(report),
         )
@@ -39,9 +42,34 @@ def report_page(report: Report, spans: Sequence[Span] = (), rasters: tuple[Raste
         lost=npu_charts.lost_cycles(report) if timed else None,
         roofline=npu_charts.roofline(report) if timed else None,
         causes={name: explain.CAUSES[name] for name in explain.breakdown(report.layers)},
-        kinds=list(dict.fromkeys(layer.kind for layer in report.layers)),
+        missing_dots=npu_charts.missing_dots(report),
+        columns=_layer_columns(report),
+        kinds=list(dict.fromkeys(layer.kind for layer in report.layers if layer.cycles)),
         occupancy=[_occupancy(layer, report) for layer in report.layers],
     )
+
+
+def _layer_columns(report: Report) -> dict[str, list[str]]:
+    """By heading. A column with nothing in it is left out."""
+    layers = report.layers
+
+    def each(counts: Iterable[int | None]) -> list[str]:
+        return ["-" if count is None else f"{count / report.samples:,.0f}" for count in counts]
+
+    found = {
+        "layer": [layer.name for layer in layers],
+        "kind": [f"{layer.kind}, fused" if explain.is_folded(layer) else layer.kind for layer in layers],
+        "multiply-adds": each(layer.macs for layer in layers),
+        "cycles": each(layer.cycles for layer in layers),
+        "limit": each(layer.limit_cycles if layer.cycles else None for layer in layers),
+        f"baseline {report.baseline}": each(layer.baseline_cycles for layer in layers),
+        "utilisation": [words.percent(layer.utilization if layer.cycles else None) for layer in layers],
+        "processors": [str(layer.processors_used or "-") for layer in layers],
+        "float error": [words.percent(layer.float_error) for layer in layers],
+    }
+    for name in LOST_CAUSES:
+        found[explain.CAUSES[name].label] = each(layer.lost_cycles.get(name) or None for layer in layers)
+    return {heading: cells for heading, cells in found.items() if heading == "layer" or set(cells) - {"-"}}
 
 
 def _occupancy(layer: LayerReport, report: Report) -> dict[str, Any]:
@@ -56,22 +84,47 @@ def _occupancy(layer: LayerReport, report: Report) -> dict[str, Any]:
         "columns": layer.columns_used,
         "working": working_processors(layer),
         "lost": sum(layer.lost_cycles.values()),
-        "text": explain.explain_layer(layer, report) + (f" Mapping: {layer.mapping}." if layer.mapping else ""),
+        "dot": npu_charts.why_no_dot(layer),
+        "text": explain.explain_layer(layer, report)
+        + f" Mapping: {layer.mapping}." * bool(layer.mapping and layer.cycles),
     }
 
 
 def sweep_page(view: fronts.View) -> str:
-    sections = [
-        {
-            "group": group,
-            "charts": [sweep_charts.pareto(group, view.varied, cost) for cost in sweep_charts.TITLES],
-            "columns": list(shown := fronts.columns(group.front, view)),
-            "rows": list(zip(*shown.values(), strict=True)),
-        }
-        for group in fronts.groups(view)
-    ]
     return _render(
-        "sweep.html", title=view.title, setting=view.setting, sections=sections, cautions=fronts.cautions(view)
+        "sweep.html",
+        title=view.title,
+        setting=view.setting,
+        binding=view.binding,
+        cautions=fronts.cautions(view),
+        best=fronts.columns(view.best, view),
+        sections=[_sweep_section(group, view) for group in fronts.groups(view)],
+    )
+
+
+def _sweep_section(group: fronts.Group, view: fronts.View) -> dict[str, Any]:
+    others, count = sweep_charts.off_the_front(group), len(group.rows) - len(group.front)
+    return {
+        "title": group.title,
+        "charts": [sweep_charts.pareto(group, view.varied, cost) for cost in sweep_charts.TITLES],
+        "front": fronts.columns(group.front, view),
+        "others": fronts.columns(others, view),
+        "summary": f"{words.counted(count, 'point')} off the front"
+        + f"; {len(others):,} are shown" * (len(others) < count),
+    }
+
+
+def comparison_page(comparison: Comparison) -> str:
+    units = {"time_us": "us", "energy_uj": "uJ"} if comparison.layers else {}
+    return _render(
+        "comparison.html",
+        title="Comparison",
+        setting=differences.setting(comparison),
+        verdicts=differences.verdicts(comparison),
+        warnings=comparison.warnings,
+        sections=differences.sections(comparison),
+        charts={name: differences.layer_chart(comparison, name, unit) for name, unit in units.items()},
+        layers=differences.layer_section(differences.by_time(comparison)),
     )
 
 
@@ -89,5 +142,6 @@ def _render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(percent=words.percent, compact=words.compact, shortened=words.shortened)
+    environment.filters.update(shortened=words.shortened)
+    environment.globals.update(by_row=lambda columns: zip(*columns.values(), strict=True))
     return environment.get_template(template).render(values)

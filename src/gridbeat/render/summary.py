@@ -26,6 +26,16 @@ def setting(report: Report) -> str:
     return f"{chip}, {report.chip.clock_mhz:g} MHz; {run}"
 
 
+def scope(report: Report) -> str:
+    """What the figures are of."""
+    return "One inference" + f": the mean of {report.samples:,} samples" * (report.samples > 1)
+
+
+def totals_scope(report: Report) -> str:
+    """For notes and warnings, which are written for the whole run."""
+    return f"counts are totals over all {report.samples:,} samples" if report.spiking and report.samples > 1 else ""
+
+
 def figures(report: Report) -> list[Figure]:
     found, samples = [], report.samples
     if report.cycles is not None:

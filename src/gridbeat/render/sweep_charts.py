@@ -2,28 +2,31 @@
 
 from collections.abc import Sequence
 
-from gridbeat.render.fronts import Group, settings
+from gridbeat.render.fronts import Group, Row, settings
 from gridbeat.render.svg import Chart, Scale
-from gridbeat.render.words import figure
+from gridbeat.render.words import distinct
 
-HALF = 560
-MOST_DOMINATED = 4000
-"""Points off the front are thinned to about this many."""
+MOST_OFF_THE_FRONT = 4000
 TITLES = {"energy_uj": "energy, uJ (estimate)", "area_mm2": "area, mm2 (estimate)"}
 
 
+def off_the_front(group: Group) -> list[Row]:
+    """Thinned, so that the page stays small."""
+    others = [row for row in group.rows if not row["pareto"]]
+    return others[:: len(others) // MOST_OFF_THE_FRONT + 1]
+
+
 def pareto(group: Group, varied: Sequence[str], cost: str) -> Chart:
-    """Cycles against one cost. The front is of all three, so it need not be this plot's lower edge."""
-    chart = Chart(f"Cycles against {TITLES[cost]}", HALF, 340)
-    x = Scale.spanning((row["time_us"] for row in group.rows), 64, HALF - 18)
+    """Time against one cost. The front is of all three, so it need not be this plot's lower edge."""
+    chart = Chart(f"Time against {TITLES[cost]}", 340)
+    x = Scale.spanning((row["time_us"] for row in group.rows), 0, 100)
     y = Scale.spanning((row[cost] for row in group.rows), 302, 8)
     chart.axis_x(x, y.end, y.start, "time, us")
-    chart.axis_y(y, x.start, x.end, TITLES[cost])
-    dominated = [row for row in group.rows if not row["pareto"]]
-    for row in [*dominated[:: len(dominated) // MOST_DOMINATED + 1], *group.front]:
-        costs = f"{row['cycles']:,} cycles, {figure(row['energy_uj'])} uJ, {figure(row['area_mm2'])} mm2"
-        style, radius = ("dot front", 5) if row["pareto"] else ("dominated", 3)
-        chart.add(
-            "circle", style, "", f"{settings(row, varied)}: {costs}", cx=x(row["time_us"]), cy=y(row[cost]), r=radius
-        )
+    chart.axis_y(y, TITLES[cost])
+    rows = [*off_the_front(group), *group.front]
+    texts = (distinct([row[name] for row in rows]) for name in ("time_us", "energy_uj", "area_mm2"))
+    for row, time, energy, area in zip(rows, *texts, strict=True):
+        tip = f"{settings(row, varied)}: {time} us, {row['cycles']:,} cycles, {energy} uJ, {area} mm2"
+        style, radius = ("dot front", 5) if row["pareto"] else ("unmet" if row["unmet"] else "dominated", 3)
+        chart.add("circle", style, "", tip, cx=x(row["time_us"]), cy=y(row[cost]), r=radius)
     return chart

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gridbeat.render.explain import CAUSES, USEFUL, breakdown, explain_advice, explain_model, is_folded, main_losses
-from gridbeat.render.summary import CORE_COLUMNS, core_rows, figures, setting
+from gridbeat.render.summary import CORE_COLUMNS, core_rows, figures, scope, setting
 from gridbeat.render.words import compact, counted, percent, printable, shortened
 from gridbeat.report import LayerReport, Report
 
@@ -56,7 +56,7 @@ def print_report(report: Report, console: Console, *, details: bool = True) -> N
     summary.add_column(justify="right", style="bold")
     for each in figures(report):
         summary.add_row(Text(each.label), Text(each.value), Text(each.detail))
-    console.print(Text("\nOne inference", "bold"), summary)
+    console.print(Text(f"\n{scope(report)}", "bold"), summary)
     print_list("Notes", report.notes, console)
     print_list("Warnings", report.warnings, console, "bold yellow")
 

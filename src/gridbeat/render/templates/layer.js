@@ -10,7 +10,7 @@ function draw(tag, attributes, text = "") {
 
 // The arrangement of processors in rows that makes a PE largest.
 function arrange(count) {
-  const { width, height } = drawing.viewBox.baseVal;
+  const { width, height } = drawing.getBoundingClientRect();
   const gap = count <= 16 ? 10 : 2, caption = count <= 16 ? 16 : 0;
   let best = { pe: 0 };
   for (let across = 1; across <= count; across++) {
@@ -21,8 +21,7 @@ function arrange(count) {
   return best;
 }
 
-function show(index) {
-  const layer = layers[index];
+function drawPes(layer) {
   const { pe, across, gap, caption } = arrange(layer.rows.length);
   const width = pe * array.cols, height = pe * array.rows;
   drawing.replaceChildren();
@@ -41,20 +40,45 @@ function show(index) {
       draw("path", { class: "gaps", d, "stroke-width": pe / 6 });
     }
     const state = rows ? `${rows}x${layer.columns}` : layer.working.includes(processor) ? "vector" : "gated";
-    if (caption) draw("text", { class: "middle", x: x + width / 2, y: y + height + 13 }, state);
+    if (caption && width >= 34) draw("text", { class: "middle", x: x + width / 2, y: y + height + 13 }, state);
   });
+}
+
+// Within its frame, so that the page itself stays where it is.
+function scrollToRow(row) {
+  const frame = row.closest(".scroll");
+  const { top, bottom } = frame.getBoundingClientRect(), place = row.getBoundingClientRect();
+  const heading = frame.querySelector("thead").offsetHeight;
+  if (place.top < top + heading || place.bottom > bottom) frame.scrollTop += place.top - (top + bottom) / 2;
+}
+
+function show(index) {
+  const layer = layers[index];
+  drawPes(layer);
   picker.selectedIndex = index;
+  history.replaceState({ layer: index }, "");
   document.getElementById("why").textContent = layer.text;
+  document.getElementById("no-dot").textContent = layer.dot && `The chosen layer has no dot: ${layer.dot}.`;
   for (const mark of document.querySelectorAll("[data-layer]")) {
     mark.classList.toggle("chosen", Number(mark.dataset.layer) === index);
   }
+  const dot = document.querySelector("#roofline .chosen");
+  dot?.parentNode.append(dot); // the last is drawn on top
+  scrollToRow(document.querySelector("#layers .chosen"));
+}
+
+function choose({ target }) {
+  const mark = target.closest("[data-layer]");
+  if (mark) show(Number(mark.dataset.layer));
 }
 
 picker.addEventListener("change", () => show(picker.selectedIndex));
-document.addEventListener("click", (event) => {
-  const mark = event.target.closest("[data-layer]");
-  if (mark) show(Number(mark.dataset.layer));
-});
-// First, the layer on the arrays that loses most.
+document.addEventListener("read", choose);
+document.getElementById("layers").addEventListener("click", choose);
+addEventListener("resize", () => drawPes(layers[picker.selectedIndex]));
+// After Back, the layer that was chosen. At first, the layer on the arrays that loses most.
 const weight = (layer) => (layer.rows.some(Boolean) ? layer.lost : -1);
-show(layers.reduce((worst, layer, index) => (weight(layer) > weight(layers[worst]) ? index : worst), 0));
+const worst = layers.reduce((found, layer, index) => (weight(layer) > weight(layers[found]) ? index : found), 0);
+const restore = () => show(history.state?.layer in layers ? history.state.layer : worst);
+restore();
+addEventListener("pageshow", restore);
