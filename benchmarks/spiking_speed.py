@@ -41,7 +41,7 @@ def run_gridbeat():
 
     import gridbeat
     from gridbeat.spiking.sim import Simulator
-    from gridbeat.spiking.stimulus import Stimuli
+    from gridbeat.spiking.stimulus import Signals
 
     sources, targets, weights, bias = network()
     matrix, ones, tau = np.zeros((NEURONS, NEURONS), np.float32), np.ones(NEURONS), 1 / (1 - KEEP)
@@ -58,7 +58,8 @@ def run_gridbeat():
     program = gridbeat.compile(nir.NIRGraph(nodes, edges), chip, dt=1)
     x = np.zeros((1, STEPS, 1), np.uint8)
     report = program.run(x).report
-    simulator, (stimulus,) = Simulator(program.tables), Stimuli(x, program.network)
+    simulator, (signal,) = Simulator(program.tables), Signals(x, program.network)
+    stimulus = signal.encoded(program.quantised.most_input, 1)
     counts = {"spikes": report.spiking.spikes, "events": report.spiking.synaptic_events}
     return {
         label: {**counts, "seconds": min(timed(work)[0] for _ in range(REPEATS))}

@@ -73,8 +73,8 @@ def compile(model: PathLike | Model, chip: ChipLike = "edge", **options: Any) ->
     """A program for the chip, from a model's file, a model from `load_model`, a `torch.nn.Module` or a `nir.NIRGraph`.
 
     Options are named like the flags. For the NPU: `calibration`, `allocation`, `depthwise`, `fusion`, `baseline`,
-    `layers`,
-    and those of `load_model`. For a spiking network: `dt`, `reset`, `record`, `placement`.
+    `layers`, and those of `load_model`. For a spiking network: `framework`, `neuron`, `dt`, `reset`, `bin_us`,
+    `record`, `placement`, `baseline`.
     """
     if not _is_spiking(model):
         return compile_for_npu(model, chip, **options)

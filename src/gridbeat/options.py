@@ -3,6 +3,7 @@
 import enum
 import os
 from collections.abc import Collection, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -11,10 +12,11 @@ from gridbeat.errors import InputError, ModelError
 Allocation = Literal["packed", "balanced", "even"]
 Fusion = Literal["on", "off"]
 Depthwise = Literal["interleaved", "spaced", "dense"]
-Baseline = Literal["os", "ws", "is"]
+Baseline = Literal["os", "ws", "is", "mesh"]
 CalibrationMethod = Literal["minmax", "percentile"]
 Activation = Literal["unit", "table"]
 Reset = Literal["zero", "subtract"]
+Framework = Literal["snntorch", "norse", "sinabs", "rockpool"]
 Placement = Literal["partition", "sequential"]
 
 CHOICES = {
@@ -25,6 +27,7 @@ CHOICES = {
     "calibration_method": get_args(CalibrationMethod),
     "activation": get_args(Activation),
     "reset": get_args(Reset),
+    "framework": get_args(Framework),
     "placement": get_args(Placement),
 }
 
@@ -41,7 +44,7 @@ MAPPING = ("allocation", "depthwise", "fusion", "baseline", "layers")
 OPTIONS = {
     Kind.NETWORK: (*IMPORTING, *MAPPING, "calibration"),
     Kind.TOPOLOGY: ("batch", *MAPPING),
-    Kind.SPIKING: ("dt", "reset", "record", "placement"),
+    Kind.SPIKING: ("dt", "reset", "record", "placement", "framework", "neuron", "bin_us", "baseline"),
 }
 
 
@@ -61,6 +64,11 @@ def flag(option: str) -> str:
     return "--layer" if option == "layers" else f"--{option.replace('_', '-')}"
 
 
+def suits(baseline: str, allowed: Collection[str]) -> bool:
+    """Whether a baseline is for the chip that takes these options."""
+    return ("placement" if baseline == "mesh" else "allocation") in allowed
+
+
 def checked(options: Mapping[str, Any], allowed: Collection[str], subject: str) -> dict[str, Any]:
     """The options that were given, all of which must apply to `subject`. None stands for one left out."""
     given = {name: value for name, value in options.items() if value is not None}
@@ -74,6 +82,12 @@ def checked(options: Mapping[str, Any], allowed: Collection[str], subject: str) 
             raise InputError(f"--batch cannot be {value!r}; give a whole number above zero")
         if name == "dt" and (isinstance(value, str | bool) or not 0 < value < float("inf")):
             raise InputError(f"--dt cannot be {value!r}; give a time in seconds, above zero")
+        if name == "bin_us" and not (isinstance(value, Real) and 0 < float(value) < float("inf")):
+            raise InputError(f"--bin-us cannot be {value!r}; give a time in microseconds, above zero")
+        if name == "baseline" and not suits(value, allowed):
+            raise InputError(
+                f"--baseline {value} does not apply to {subject}; mesh is for NIR graphs, the others for the NPU"
+            )
         if name == "shape" and not all(map(_is_shape, value.values() if isinstance(value, Mapping) else [value])):
             raise InputError(f"--shape cannot be {value!r}; give sizes such as (3, 48, 192), or a dict of them")
         if name == "until" and not (isinstance(value, Collection) and all(isinstance(each, str) for each in value)):

@@ -113,6 +113,7 @@ class SpikingReport(BaseModel):
     dt: float
     reset: str
     placement: str
+    framework: str | None = None
     spikes: int = 0
     synaptic_events: int = 0
     local_packets: int = 0
@@ -122,6 +123,8 @@ class SpikingReport(BaseModel):
     output_packets: int = 0
     neurons: int = 0
     synapses: int = 0
+    stored_weights: int = 0
+    """In all the cores. It is less than `synapses` where they share."""
     levels: int = 0
     stall_cycles: int = 0
     cores_used: int = 0

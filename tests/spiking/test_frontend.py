@@ -88,7 +88,7 @@ def test_folding_never_makes_a_dense_matrix():
     # Dense, this would be 512 GiB.
     conv = nir.Conv2d((512, 512), np.ones((1, 1, 1, 2)), 1, "same", 1, 1, np.zeros(1))
     graph = chain((1, 512, 512), conv, nir.Scale(np.array(2.0)), integrate_and_fire((1, 512, 512)))
-    assert len(load_network(graph).synapses) == 512 * 1023
+    assert load_network(graph).synapse_count == 512 * 1023
 
 
 @pytest.mark.parametrize("reset", ["zero", "subtract"])
@@ -194,7 +194,7 @@ def looped():
         (chain(1, nir.Delay(np.array([-1.0]))), "'n0' delays by -1"),
         (chain(1, nir.Delay(np.array([1e12]))), "'n0' delays by"),
         (chain((1 << 20, 1 << 20), nir.Scale(np.ones(1))), "'input' has shape"),
-        (chain((64, 500, 500), nir.Conv2d(None, np.ones((64, 64, 3, 3)), 1, 1, 1, 1, np.zeros(64))), "'n0' makes"),
+        (chain((64, 500, 500), nir.Conv2d(None, np.ones((1, 64, 25, 25)), 1, 12, 1, 1, np.zeros(1))), "'n0' makes"),
         (chain((1, 2, 2), nir.Conv2d(None, np.ones((1, 1, 3, 3)), 1, 0, 1, 1, np.zeros(1))), "'n0': its window"),
         (looped(), "loop -> loop has no neuron"),
         (graph_of({"input": nir.Input(np.array([1]))}, ""), "no Output"),

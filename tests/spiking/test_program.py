@@ -121,15 +121,14 @@ def with_value(value):
 @pytest.mark.parametrize(
     ("x", "message"),
     [
-        (with_value(-1), "array 'input' holds -1 in sample 1, step 2.*negative"),
-        (with_value(0.5), "array 'input' holds 0.5 .*not a whole number"),
+        (with_value(-1e9), "array 'input' holds -1e.09 in sample 1, step 2"),
         (with_value(np.nan), "holds nan"),
         (with_value(np.inf), "holds inf"),
         (with_value(1e9), "limit of 65535"),
         (np.full((1, 400, 6), 60000), "events in sample 0"),
         (np.zeros((1, 4, 3, 2)), r"takes \[sample, step, 2, 3\]"),
         (np.zeros((1, 0, 2, 3)), "empty"),
-        (np.full((1, 1, 6), "1"), "give spike counts as numbers"),
+        (np.full((1, 1, 6), "1"), "give as numbers"),
         ([[[0] * 6], [[0] * 6] * 2], "ragged"),
         ({"spikes": np.zeros((1, 1, 6))}, "named 'input'"),
     ],

@@ -20,7 +20,9 @@ def test_each_neuron_has_its_own_scale():
 def test_weights_use_their_width(bits):
     graph = chain(50, nir.Linear(RANDOM.normal(size=(20, 50))), integrate_and_fire(20))
     assert (
-        2 ** (bits - 2) <= np.abs(compiled(graph, chip_with(weight_bits=bits)).quantised.weight).max() < 2 ** (bits - 1)
+        2 ** (bits - 2)
+        <= np.abs(compiled(graph, chip_with(weight_bits=bits)).quantised.network.synapses.weight).max()
+        < 2 ** (bits - 1)
     )
 
 

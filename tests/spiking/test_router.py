@@ -3,46 +3,52 @@
 from types import SimpleNamespace
 
 import pytest
-from amaranth import Module
-from amaranth.lib import wiring
 from amaranth.sim import Simulator
 from support.spiking import chip_with
 
-from gridbeat.spiking.circuit.router import Fifos, Router
+from gridbeat.spiking.bench.proof import Fabric
+from gridbeat.spiking.circuit.topology import LocalTopology
 from gridbeat.spiking.formats import Formats
 
 
+def simulate(circuit, bench):
+    simulator = Simulator(circuit)
+    simulator.add_clock(1e-6)
+    simulator.add_testbench(bench)
+    simulator.run()
+
+
 def exchange(queues, cycles, drain_from=0, **keys):
-    """Offers each unit's (core, neuron) packets to its output FIFO, and gives [cycle][unit] of what the wires show."""
-    formats = Formats(chip_with(**keys).spiking)
-    m = Module()
-    m.submodules.router = router = Router(formats)
-    units = [Fifos(formats) for _ in router.links]
-    for unit, link in zip(units, router.links, strict=True):
-        m.submodules += unit
-        wiring.connect(m, unit.link, link)
+    """Offers each core's (core, neuron) packets to its output FIFO, and gives [cycle][core] of what the wires show."""
+    fabric = Fabric(Formats(chip_with(cores=5, **keys).spiking))
+    units = list(zip(fabric.outputs[:5], fabric.inputs, strict=False))
     waiting, history = {unit: list(packets) for unit, packets in queues.items()}, []
 
     async def bench(ctx):
         for cycle in range(cycles):
-            for number, unit in enumerate(units):
-                ctx.set(unit.incoming.ready, cycle >= drain_from)
-                ctx.set(unit.outgoing.valid, bool(waiting.get(number)))
-                if waiting.get(number) and ctx.get(unit.outgoing.ready):
-                    ctx.set(unit.outgoing.payload, dict(zip(("core", "neuron"), waiting[number].pop(0), strict=True)))
-            history.append([look(ctx, unit) for unit in units])
+            for number, (output, arrived) in enumerate(units):
+                ctx.set(arrived.packets.ready, cycle >= drain_from)
+                ctx.set(output.packets.valid, bool(waiting.get(number)))
+                if waiting.get(number) and ctx.get(output.packets.ready):
+                    ctx.set(output.packets.payload, dict(zip(("core", "neuron"), waiting[number].pop(0), strict=True)))
+            history.append([look(ctx, *unit) for unit in units])
             await ctx.tick()
 
-    simulator = Simulator(m)
-    simulator.add_clock(1e-6)
-    simulator.add_testbench(bench)
-    simulator.run()
+    simulate(fabric, bench)
     return history
 
 
-def look(ctx, unit):
-    wires = {name: ctx.get(getattr(unit.link, name)) for name in ("request", "processed", "write", "neuron", "taken")}
-    return SimpleNamespace(**wires, held=ctx.get(unit.output_level), read=ctx.get(unit.incoming.payload))
+def look(ctx, output, arrived):
+    wires = {
+        "processed": output.sending.processed,
+        "held": output.level,
+        "write": arrived.receiving.write,
+        "neuron": arrived.receiving.packet.neuron,
+        "taken": arrived.receiving.taken,
+        "read": arrived.packets.payload.neuron,
+        "core": arrived.packets.payload.core,
+    }
+    return SimpleNamespace(**{name: ctx.get(wire) for name, wire in wires.items()})
 
 
 def when(history, unit, wire):
@@ -57,6 +63,7 @@ def test_processed_then_write_then_data():
     history = exchange({1: [(2, 77)]}, 8)
     assert [when(history, 1, "processed"), when(history, 2, "write"), when(history, 2, "neuron")] == [[1], [2], [3]]
     assert (when(history, 2, "taken"), arrivals(history, 2)) == ([4], [77])
+    assert history[4][2].core == 2
     assert not any(when(history, unit, "write") for unit in (0, 1, 3, 4))
 
 
@@ -92,3 +99,21 @@ def test_each_lane_moves_a_packet_in_every_cycle(lanes):
     history = exchange({unit: [((unit + 1) % 4, unit)] * 4 for unit in range(4)}, 24, fifo_depth=8, router_lanes=lanes)
     moved = [sum(unit.processed for unit in units) for units in history]
     assert moved[1 : 2 + 16 // lanes] == [lanes] * (16 // lanes) + [0]
+
+
+@pytest.mark.parametrize("way", ["local", "routed"])
+@pytest.mark.parametrize("core", [1, 2])
+def test_the_local_topology_block_itself_discards_another_cores_packet(way, core):
+    block, seen = LocalTopology(Formats(chip_with().spiking)), []
+
+    async def bench(ctx):
+        packets = getattr(block, way)
+        ctx.set(block.number, 2)
+        ctx.set(packets.payload.core, core)
+        ctx.set(packets.valid, 1)
+        seen.append(ctx.get(packets.ready))
+        await ctx.tick()
+        seen.append(ctx.get(block.idle))
+
+    simulate(block, bench)
+    assert seen == [True, core != 2]

@@ -3,13 +3,13 @@
 import nir
 import numpy as np
 import pytest
-from support.spiking import assert_same_outputs, chain, chip_with, compiled, random_network, storm
+from support.spiking import assert_same_outputs, chain, chip_with, compiled, random_convolutions, random_network, storm
 
 from gridbeat.errors import ToolError
 from gridbeat.spiking import bench
 from gridbeat.spiking.bench.driver import run_circuit
 from gridbeat.spiking.formats import Table
-from gridbeat.spiking.stimulus import Stimuli
+from gridbeat.spiking.stimulus import Signals
 from gridbeat.toolchain import check, run_icarus, synthesise
 
 CHIPS = {
@@ -30,6 +30,13 @@ def test_random_networks(verilator, seed):
     graph, x, options = random_network(seed)
     chip, placement = list(CHIPS.values())[seed % 3], ("partition", "sequential")[seed % 2]
     assert compiled(graph, chip, placement=placement, **options).verify(x).mismatch is None
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_convolutions_with_any_rules_and_inputs(verilator, seed):
+    graph, x, options = random_convolutions(seed)
+    verdict = compiled(graph, CHIPS["wide" if seed % 2 else "tiny"], **options).verify(x)
+    assert verdict.mismatch is None
 
 
 @pytest.mark.slow
@@ -59,7 +66,7 @@ def test_the_backend_gives_the_references_outputs(verilator):
 def test_a_slow_host_changes_only_the_cycles(verilator, seed):
     graph, x, options = random_network(seed)
     program = compiled(graph, CHIPS["shallow"], **options)
-    design, stimuli = bench.design(program.chip), Stimuli(x, program.network)
+    design, stimuli = bench.design(program.chip), [each.encoded(255, 1) for each in Signals(x, program.network)]
     prompt, slow = (list(run_circuit(design, program.tables, stimuli, pause_percent=share)) for share in (0, 70))
     for (_, one), (_, other) in zip(prompt, slow, strict=True):
         np.testing.assert_array_equal(one.output_spikes, other.output_spikes)

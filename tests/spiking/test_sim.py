@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.spiking import assert_same_outputs, chip_with, compiled, random_network, storm
+from support.spiking import assert_same_outputs, chip_with, compiled, random_convolutions, random_network, storm
 
 from gridbeat.spiking import trace
 from gridbeat.spiking.formats import Table
@@ -23,6 +23,17 @@ def test_spikes_are_the_references_on_any_chip(seed):
         assert [core.received_packets for core in result.report.spiking.cores] == [
             core.received_packets for core in planned
         ]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_shared_weights_give_the_spikes_of_listed_ones_and_of_the_reference(seed):
+    graph, x, options = random_convolutions(seed)
+    chip = chip_with("edge", cores=[1, 3, 16][seed % 3])
+    shared, listed = (compiled(graph, chip, placement=each, **options) for each in ("partition", "sequential"))
+    result = shared.run(x)
+    for other in shared.run(x, "reference"), listed.run(x):
+        assert_same_outputs(result, other)
+        assert result.report.spiking.synaptic_events == other.report.spiking.synaptic_events
 
 
 @pytest.mark.parametrize("lanes", [1, 4])

@@ -110,6 +110,64 @@ def random_network(seed, most_neurons=20, longest_delay=5):
     return graph_of(nodes, " ".join(edges)), x, options
 
 
+def random_rules(seed, layers):
+    """Options that change the neurons of these nodes."""
+    random = np.random.default_rng(seed)
+    framework = [None, "snntorch", "norse", "sinabs", "rockpool"][seed % 5]
+    changes = ["reset=zero", "reset=subtract", "reset=none", "floor=-0.3", "floor=0.1", "output=spikes"]
+    changes += ["reset_delay=false"] if framework == "snntorch" else ["spikes=3"]
+    return {
+        "framework": framework,
+        "neuron": [f"{name}:{each}" for name in layers for each in random.choice(changes, 2)],
+    }
+
+
+def random_convolutions(seed):
+    """Like `random_network`, with windows, strides, groups, pooling, a skip and any rules. Some inputs are real."""
+    random = np.random.default_rng(seed)
+    shape = first = (int(random.choice([1, 2, 4])), *random.integers(4, 7, 2).tolist())
+    nodes, layers = [], []
+
+    def slide(window, stride, pad):
+        return [(size + 2 * pad - window) // stride + 1 for size in shape[1:]]
+
+    def pool():
+        nonlocal shape
+        if min(shape[1:]) > 2 and random.random() < 0.5:
+            stride = int(random.integers(1, 3))
+            nodes.append(random.choice([nir.SumPool2d, nir.AvgPool2d])(np.full(2, 2), np.full(2, stride), np.zeros(2)))
+            shape = (shape[0], *slide(2, stride, 0))
+
+    def neurons():
+        node = random_neurons(random, random.choice(["IF", "LIF", "CubaLIF"]), (shape[0], *[1] * len(shape[1:])))
+        node.v_threshold = node.v_threshold + 0.7
+        layers.append(f"n{len(nodes)}")
+        nodes.append(node)
+
+    for _ in range(random.integers(1, 3)):
+        pool()
+        filters, stride = int(random.integers(1, 4)), int(random.choice([1, 1, 2]))
+        groups = 2 if shape[0] % 2 == filters % 2 == 0 and random.random() < 0.5 else 1
+        weight = random.normal(0.1, 0.4, (filters, shape[0] // groups, 3, 3))
+        nodes.append(nir.Conv2d(None, weight, stride, 1, 1, groups, random.normal(0, 0.1, filters)))
+        shape = (filters, *slide(3, stride, 1))
+        pool()
+        if random.random() < 0.2:
+            nodes.append(nir.Delay(np.array(2.0)))
+        neurons()
+    pool()
+    nodes += [nir.Flatten({"input": None}, 0), nir.Linear(random.normal(0.1, 0.4, (3, np.prod(shape))))]
+    shape = (3,)
+    neurons()
+    graph = chain(first, *nodes)
+    if random.random() < 0.3:
+        graph.nodes["skip"] = nir.Linear(random.normal(0, 0.1, (3, np.prod(first))))
+        graph.edges += [("input", "skip"), ("skip", layers[-1])]
+    size = (2, 6, *first)
+    x = random.normal(0.2, random.choice([0.3, 3]), size) if seed % 3 == 0 else random.poisson(0.4, size)
+    return graph, {"input": x}, {"dt": 1, "record": layers, **random_rules(seed, layers)}
+
+
 def assert_same_outputs(one, other):
     assert one.outputs.keys() == other.outputs.keys()
     for name, values in one.outputs.items():

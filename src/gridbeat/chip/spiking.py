@@ -12,9 +12,10 @@ class Spiking(Section):
     neurons_per_core: int = Field(1024, ge=1, le=1 << 16, description="neurons in each core")
     synapses_per_core: int = Field(262144, ge=1, le=1 << 24, description="synapses in each core")
     sources_per_core: int = Field(32768, ge=1, le=1 << 24, description="neurons and inputs that one core listens to")
+    spans_per_core: int = Field(4096, ge=1, le=1 << 20, description="runs of shared weights in each core")
     fanout_per_core: int = Field(32768, ge=1, le=1 << 24, description="(neuron, destination) pairs in each core")
     inputs: int = Field(65536, ge=1, le=1 << 24, description="input addresses of the host port")
-    input_fanout: int = Field(262144, ge=1, le=1 << 26, description="(input, core) pairs in the host port")
+    input_fanout: int = Field(262144, ge=1, le=1 << 26, description="(input, core) pairs on each lane")
     readouts: int = Field(4096, ge=1, le=1 << 22, description="voltages that the host port can send in a step")
     levels: int = Field(64, ge=1, le=4096, description="feed-forward levels of neurons")
     max_delay: int = Field(31, ge=1, le=4095, description="the longest delay of a synapse, in steps")
@@ -31,6 +32,7 @@ PRESETS: dict[str, dict[str, object]] = {
         "spiking.neurons_per_core": 32,
         "spiking.synapses_per_core": 2048,
         "spiking.sources_per_core": 512,
+        "spiking.spans_per_core": 256,
         "spiking.fanout_per_core": 512,
         "spiking.inputs": 256,
         "spiking.input_fanout": 1024,

@@ -19,6 +19,7 @@ from gridbeat.options import (
     Baseline,
     CalibrationMethod,
     Depthwise,
+    Framework,
     Fusion,
     Placement,
     Reset,
@@ -101,7 +102,9 @@ class NpuFlags:
         list[str] | None,
         option("--layer", "NAME:KEY=VALUE", "One of those three for some layers: 'conv*:depthwise=dense'."),
     ] = None
-    baseline: Annotated[Baseline | None, Option(help="Add a textbook array's cycles to the report.")] = None
+    baseline: Annotated[
+        Baseline | None, Option(help="Add the cycles of a textbook array, or for NIR of a 2-D mesh.")
+    ] = None
     batch: Annotated[int | None, option("--batch", "N", "Samples that share one fetch of the weights.")] = None
     shape: Annotated[
         list[str] | None, option("--shape", "[INPUT=]A,B,C", "An input's shape, where the model leaves it open.")
@@ -153,20 +156,33 @@ def _shape(text: str) -> tuple[str, tuple[int, ...]]:
 
 @dataclass(frozen=True)
 class SpikingFlags:
+    framework: Annotated[Framework | None, Option(help="NIR: follow this exporter's time step and neuron rules.")] = (
+        None
+    )
+    neuron: Annotated[
+        list[str] | None, option("--neuron", "NODE:KEY=VALUE", "NIR: change a rule for some nodes: 'lif*:reset=zero'.")
+    ] = None
+    bin_us: Annotated[
+        float | None, option("--bin-us", "N", "NIR: count recorded events in steps of N microseconds.")
+    ] = None
     dt: Annotated[float | None, option("--dt", "SECONDS", "NIR: the time step.")] = None
-    reset: Annotated[Reset | None, Option(help="NIR: what a spike does to the voltage. Default: zero.")] = None
+    reset: Annotated[
+        Reset | None, Option(help="NIR: what a spike does to the voltage. Default: the framework's, or zero.")
+    ] = None
     record: Annotated[list[str] | None, option("--record", "NODE", "NIR: add a node's spikes to the outputs.")] = None
     placement: Annotated[Placement | None, Option(help="NIR: how neurons get their cores. Default: partition.")] = None
 
     def options(self) -> dict[str, Any]:
-        return dataclasses.asdict(self) | {"record": tuple(self.record) if self.record else None}
+        return dataclasses.asdict(self) | {
+            name: tuple(getattr(self, name) or ()) or None for name in ("record", "neuron")
+        }
 
 
 @dataclass(frozen=True)
 class SampleFlags:
-    input: Annotated[Path | None, option("--input", "FILE", "Samples: .npy, .npz, an image or a folder of images.")] = (
-        None
-    )
+    input: Annotated[
+        Path | None, option("--input", "FILE", "Samples: .npy, .npz, an image, or a folder of images or recordings.")
+    ] = None
     limit: Annotated[int | None, option("--limit", "N", "Take only the first N samples.", min=1)] = None
     mean: Annotated[str | None, option("--mean", "A[,B,C]", "Subtract this from each value, or each channel.")] = None
     std: Annotated[str | None, option("--std", "A[,B,C]", "Then divide by this.")] = None

@@ -60,7 +60,7 @@ def prepare(path: Path, chip: ChipFlags, given: SampleFlags, npu: NpuFlags, spik
     if kind is Kind.SPIKING:
         program = api.compile(path, config, **options)
         if given.input:
-            samples = load_spikes(given.input, program.inputs).first(given.limit)
+            samples = load_spikes(given.input, program.inputs, spiking.bin_us).first(given.limit)
         else:
             samples = random_spikes(program.inputs) if _made_up(path, need) else Samples({})
         return Job(program, samples, given.input, kind)

@@ -129,6 +129,8 @@ class _CoreBytes:
     sums: float
     """A neuron's input, for each step of delay."""
     source: float
+    span: float
+    """Also a source's entry that names its spans."""
     fanout: float = 3
     address: float = 1.5 / 8
     """Tells whether the core listens to a neuron or input."""
@@ -138,9 +140,10 @@ def _core_bytes(chip: Chip) -> _CoreBytes:
     core = chip.spiking
     return _CoreBytes(
         synapse=(core.weight_bits + (core.neurons_per_core - 1).bit_length() + core.max_delay.bit_length()) / 8,
-        neuron=(6 * core.state_bits + 2 * core.decay_bits + 48) / 8,
+        neuron=(7 * core.state_bits + 2 * core.decay_bits + 68) / 8,
         sums=SUM_BYTES * (core.max_delay + 1),
         source=2 * core.synapses_per_core.bit_length() / 8,
+        span=(2 * core.spans_per_core.bit_length() + core.neurons_per_core.bit_length()) / 8,
     )
 
 
@@ -152,10 +155,12 @@ def _spiking_prices(chip: Chip) -> Prices:
 
     input_sum = 2 * access(SUM_BYTES, core.neurons_per_core * (core.max_delay + 1))  # read and written back
     neuron = access(size.neuron, core.neurons_per_core) * (1 + 2 * core.state_bits / 8 / size.neuron)
-    look_ups = access(size.fanout, core.fanout_per_core) + access(size.source, core.sources_per_core)
+    look_ups = access(size.fanout, core.fanout_per_core) + access(size.source + size.span, core.sources_per_core)
     synapse = access(size.synapse, core.synapses_per_core)
     return {
         "synaptic_events": ("synapses", cost.synaptic_event_pj + synapse + input_sum),
+        "synaptic_multiplies": ("synapses", cost.mac_pj),
+        "span_reads": ("synapses", access(size.span, core.spans_per_core)),
         "neuron_updates": ("neurons", cost.neuron_update_pj + neuron + input_sum),
         "local_packets": ("local_packets", cost.local_packet_pj + look_ups),
         "router_packets": ("routed_packets", cost.routed_packet_pj + look_ups),
@@ -170,12 +175,21 @@ def _spiking_area(chip: Chip) -> dict[str, float]:
         return core.cores * sum(cost.memory_um2 + each / 1024 * cost.sram_kib_um2 for each in memories)
 
     addresses = core.cores * core.neurons_per_core + core.inputs
+    lanes = min(core.router_lanes, core.cores)
+    lane_entries = min(core.input_fanout, core.inputs * -(-core.cores // lanes))
+    lane_bytes = (
+        core.inputs * core.input_fanout.bit_length() + (core.inputs + lane_entries) * core.cores.bit_length()
+    ) / 8
     return {
         "synapses": in_every_core(core.synapses_per_core * size.synapse),
         "neurons": in_every_core(core.neurons_per_core * size.neuron, core.neurons_per_core * size.sums),
         "routing_tables": in_every_core(
-            core.sources_per_core * size.source, core.fanout_per_core * size.fanout, addresses * size.address
+            core.sources_per_core * (size.source + size.span),
+            core.spans_per_core * size.span,
+            core.fanout_per_core * size.fanout,
+            addresses * size.address,
         ),
+        "host_port": lanes * (2 * cost.memory_um2 + lane_bytes / 1024 * cost.sram_kib_um2),
         "core_logic": core.cores * cost.core_um2,
         "fifos": core.cores * 2 * core.fifo_depth * cost.fifo_packet_um2,
         "router": core.cores * core.router_lanes * cost.router_crossing_um2,

@@ -51,7 +51,8 @@ def figures(report: Report) -> list[Figure]:
         found.append(Figure("Limit", f"{report.limit_cycles / samples:,.0f}", gap))
     if report.baseline_cycles is not None:
         array = f"one {report.chip.npu.rows}x{report.chip.npu.cols} array that never waits for memory"
-        found.append(Figure(f"Baseline {report.baseline}", f"{report.baseline_cycles / samples:,.0f}", array))
+        what = "the same cores and placement, with XY routing" if report.spiking else array
+        found.append(Figure(f"Baseline {report.baseline}", f"{report.baseline_cycles / samples:,.0f}", what))
     if report.utilization is not None:
         macs = f"{compact(report.macs / samples)} multiply-adds"
         found.append(Figure("Utilisation", percent(report.utilization), macs))
@@ -76,7 +77,11 @@ def _spiking_figures(spiking: SpikingReport, report: Report) -> list[Figure]:
         return f"{count / report.samples:,.0f}"
 
     found = [
-        Figure("Steps", f"{spiking.steps:,}", f"dt {spiking.dt:g} s, reset {spiking.reset}"),
+        Figure(
+            "Steps",
+            f"{spiking.steps:,}",
+            f"dt {spiking.dt:g} s, reset {spiking.reset}, {spiking.framework or 'no --framework'}",
+        ),
         Figure("Spikes", each(spiking.spikes), f"{each(spiking.synaptic_events)} synaptic events"),
     ]
     if spiking.cores_used:

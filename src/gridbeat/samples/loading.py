@@ -10,6 +10,7 @@ import numpy as np
 
 from gridbeat.errors import InputError
 from gridbeat.samples.arrays import open_arrays
+from gridbeat.samples.events import binned, is_recording, open_folder, recordings_in
 from gridbeat.samples.matching import Signature, by_input_name, match_inputs, shaped
 from gridbeat.samples.shapes import spike_axes
 from gridbeat.samples.stream import Array, Stream, chunks, converted, first_samples
@@ -87,14 +88,37 @@ def _check_pixel_units(mean: Sequence[float], std: Sequence[float]) -> None:
         )
 
 
-def load_spikes(path: Path, signatures: Sequence[Signature]) -> Samples:
-    """Event counts for a spiking network, `[sample, step, ...]`. The program checks the counts."""
+def load_spikes(path: Path, signatures: Sequence[Signature], bin_us: float | None = None) -> Samples:
+    """Inputs for a spiking network, `[sample, step, ...]`, from arrays or recordings. The program checks the values."""
     with blamed_on(path):
-        samples = _named_arrays(path, signatures)
+        samples = _recordings(path, signatures, bin_us) or _named_arrays(path, signatures)
         for each in signatures:
             if spike_axes(samples.x[each.name].shape, each.shape) == 1 or samples.x[each.name].ndim == 0:
                 samples.x[each.name] = np.asarray(samples.x[each.name])[None]  # one sample, without its first axis
         return _finished(samples, path)
+
+
+def _recordings(path: Path, signatures: Sequence[Signature], bin_us: float | None) -> Samples | None:
+    if path.is_dir():
+        recordings, labels = open_folder(path)
+    else:
+        arrays = open_arrays(path) if path.suffix.lower() in (".npy", ".npz") and path.exists() else {}
+        found = list(filter(is_recording, arrays.values()))
+        if arrays and not found and bin_us:
+            raise InputError(
+                "holds no events with the fields x, y, t and p, so --bin-us has nothing to bin; leave it out"
+            )
+        if not found:
+            return None
+        recordings = [each for values in found for each in recordings_in(values)]
+        labels = None if "y" not in arrays or is_recording(arrays["y"]) else np.asarray(arrays["y"])
+    if len(signatures) > 1 or not recordings:
+        raise InputError("recordings need a network with one input, and at least one of them; give arrays of counts")
+    counts = binned(recordings, signatures[0].shape, bin_us)
+    note = f"Events are counted in {counts.shape[1]:,} steps of {bin_us:g} us, from each recording's first."
+    if len(recordings) > 1:
+        note += " Shorter recordings are padded with empty steps."
+    return Samples({signatures[0].name: counts}, labels, [note])
 
 
 def random_samples(signatures: Sequence[Signature]) -> Samples:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import tee
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,21 +15,22 @@ from gridbeat.chip import Chip
 from gridbeat.costs.energy import priced
 from gridbeat.errors import InputError
 from gridbeat.report import Report, Result, Verdict
+from gridbeat.samples.events import binned, recordings_in
 from gridbeat.samples.loading import class_labels
 from gridbeat.spiking import bench
 from gridbeat.spiking.bench.compare import first_difference
 from gridbeat.spiking.bench.driver import HangError, run_circuit
-from gridbeat.spiking.formats import SUM_BITS
 from gridbeat.spiking.frontend import load_network
+from gridbeat.spiking.frontend.rules import Changes
 from gridbeat.spiking.listing import listing
-from gridbeat.spiking.network import Array, Group
+from gridbeat.spiking.network import Group
 from gridbeat.spiking.network.quantise import quantise
 from gridbeat.spiking.network.reference import run_reference
+from gridbeat.spiking.network.runs import Array
 from gridbeat.spiking.placement import place
-from gridbeat.spiking.results import Tally, top_class
-from gridbeat.spiking.stimulus import Stimuli, Stimulus
+from gridbeat.spiking.results import Run, Tally, top_class
+from gridbeat.spiking.stimulus import Signal, Signals, Stimulus
 from gridbeat.spiking.tables import build_tables
-from gridbeat.spiking.trace import Trace
 
 if TYPE_CHECKING:
     from gridbeat.spiking.network.float_model import FloatModel
@@ -42,7 +44,10 @@ Progress = Callable[[int, int], None]
 
 
 class SpikingProgram:
-    """Samples are spike counts, `[sample, step, ...]`: an array, or a dict of them by input name."""
+    """Samples are spike counts or real values, `[sample, step, ...]`: an array, or a dict of them by input name.
+
+    With `bin_us`, they may also be an event recording or a list of them.
+    """
 
     def __init__(
         self,
@@ -50,19 +55,24 @@ class SpikingProgram:
         chip: Chip,
         *,
         dt: float | None = None,
-        reset: str = "zero",
+        reset: str | None = None,
         record: str | Iterable[str] = (),
         placement: str = "partition",
+        framework: str | None = None,
+        neuron: Changes = (),
+        bin_us: float | None = None,
+        baseline: str | None = None,
     ) -> None:
         self.chip = chip
-        self.placement = placement
-        self.network = load_network(model, dt, reset)
+        self.placement, self.bin_us, self.baseline = placement, bin_us, baseline
+        self.network = load_network(model, dt, reset, framework, neuron)
         self.model_name = self.network.name
         self.inputs, self.outputs = self.network.inputs, self.network.outputs
         self._recorded = tuple(map(self._spiking_node, [record] if isinstance(record, str) else record))
-        core = place(self.network, chip.spiking, placement)
         self.quantised = quantise(self.network, chip.spiking)
-        self.tables = build_tables(self.quantised, core)
+        stored, core = place(self.quantised, placement)
+        self._stored = stored.network
+        self.tables = build_tables(stored, core)
 
     def run(
         self,
@@ -77,31 +87,35 @@ class SpikingProgram:
             raise InputError(f"--backend is one of {', '.join(BACKENDS)}, not {backend!r}")
         if vcd is not None and backend != "rtl":
             raise InputError("a waveform comes from the Verilog; use --backend rtl")
-        stimuli = self._stimuli(x)
-        classes = None if labels is None else class_labels(np.asarray(labels), len(stimuli))
-        return self._result(stimuli, self._runs(stimuli, backend, vcd), backend, classes, progress)
+        if self.baseline and backend not in ("sim", "rtl"):
+            raise InputError(
+                f"--baseline {self.baseline} compares cycles, and --backend {backend} counts none; leave one out"
+            )
+        signals = self._signals(x)
+        classes = None if labels is None else class_labels(np.asarray(labels), len(signals))
+        return self._result(signals, self._runs(signals, backend, vcd), backend, classes, progress)
 
     def verify(self, x: Any, *, progress: Progress | None = None, vcd: str | PathLike[str] | None = None) -> Verdict:
         """Compares every neuron's spikes, the read-outs, the cycle in which each step ends, and the cores' counters."""
-        stimuli = self._stimuli(x)
-        circuit = run_circuit(bench.design(self.chip), self.tables, stimuli, None if vcd is None else Path(vcd))
+        signals = self._signals(x)
+        circuit = self._runs(signals, "rtl", vcd)
         mismatches: list[str] = []
 
-        def compared() -> Iterator[tuple[Stimulus, Trace]]:
-            for index, (stimulus, trace) in enumerate(self._runs(stimuli, "sim")):
+        def compared() -> Iterator[Run]:
+            for index, run in enumerate(self._runs(signals, "sim")):
                 try:
-                    difference = None if mismatches else first_difference(self.network, trace, next(circuit)[1])
+                    difference = None if mismatches else first_difference(self.network, run.trace, next(circuit).trace)
                 except HangError as error:
                     difference = str(error)
                 if difference:
                     mismatches.append(f"sample {index}, {difference}")
-                yield stimulus, trace
+                yield run
 
-        result = self._result(stimuli, compared(), "sim", None, progress)
+        result = self._result(signals, compared(), "sim", None, progress)
         return Verdict(result, next(iter(mismatches), None))
 
     def listing(self) -> str:
-        return listing(self.network, self.tables)
+        return listing(self._stored, self.tables)
 
     def write_test_bench(self, out: Path, x: Any = None) -> list[Path]:
         from gridbeat.spiking.bench.export import write_bench
@@ -109,7 +123,8 @@ class SpikingProgram:
         if x is None:
             random = np.random.default_rng(0)
             x = {group.name: random.random((1, BENCH_STEPS, *group.shape)) < 0.2 for group in self.inputs}
-        return write_bench(Path(out), self.tables, list(self._runs(self._stimuli(x), "sim")))
+        stimuli = map(self._encoded, self._signals(x))
+        return write_bench(Path(out), self.tables, [(each, self._simulator.run(each)) for each in stimuli])
 
     @cached_property
     def _simulator(self) -> "Simulator":
@@ -123,12 +138,6 @@ class SpikingProgram:
 
         return FloatModel(self.network)
 
-    @cached_property
-    def _most_count(self) -> int:
-        """Up to this many events of an input in a step, every sum is exact."""
-        largest = np.bincount(self.network.synapses.target, np.abs(self.quantised.weight)).max(initial=1)
-        return int((2 ** (SUM_BITS - 1) - 1) // largest)
-
     def _spiking_node(self, name: str) -> Group:
         """A node, or a nested graph that has one spiking node."""
         groups = {group.name: group for group in self.network.populations if group.spiking}
@@ -140,55 +149,59 @@ class SpikingProgram:
             raise InputError(f"--record {name}: {self.model_name} has no spiking node of that name; it has {known}")
         return groups[name]
 
-    def _stimuli(self, x: Any) -> Stimuli:
-        return Stimuli(x, self.network, self._most_count)
+    def _signals(self, x: Any) -> Signals:
+        if len(self.inputs) == 1 and (recordings := recordings_in(x)):
+            x = binned(recordings, self.inputs[0].shape, self.bin_us)
+        return Signals(x, self.network, self.quantised.most_input)
 
-    def _runs(self, stimuli: Stimuli, backend: str, vcd: Any = None) -> Iterator[tuple[Stimulus, Trace]]:
+    def _encoded(self, signal: Signal) -> Stimulus:
+        return signal.encoded(self.quantised.most_input, int(self.network.neurons.most_spikes.max()))
+
+    def _runs(self, signals: Signals, backend: str, vcd: Any = None) -> Iterator[Run]:
+        if backend == "float":
+            return (Run(signal, None, self._float_model.run(signal)) for signal in signals)
         if backend == "rtl":
-            return run_circuit(bench.design(self.chip), self.tables, stimuli, None if vcd is None else Path(vcd))
-        if backend == "reference":
-            return ((stimulus, run_reference(self.quantised, stimulus)) for stimulus in stimuli)
-        model = self._simulator if backend == "sim" else self._float_model
-        return ((stimulus, model.run(stimulus)) for stimulus in stimuli)
+            given, sent = tee(signals)
+            traces = run_circuit(bench.design(self.chip), self.tables, map(self._encoded, sent), vcd and Path(vcd))
+            return (Run(signal, *traced) for signal, traced in zip(given, traces, strict=True))
+        run = self._simulator.run if backend == "sim" else partial(run_reference, self.quantised)
+        return (Run(signal, stimulus := self._encoded(signal), run(stimulus)) for signal in signals)
 
     def _result(
-        self,
-        stimuli: Stimuli,
-        runs: Iterable[tuple[Stimulus, Trace]],
-        backend: str,
-        labels: Array | None,
-        progress: Progress | None,
+        self, signals: Signals, runs: Iterable[Run], backend: str, labels: Array | None, progress: Progress | None
     ) -> Result:
         network, on_chip = self.network, backend != "float"
         tally = Tally(
-            network, stimuli, self._recorded, self.quantised.unit if on_chip else np.ones(network.neuron_count)
+            network, signals, self._recorded, self.quantised.volts if on_chip else np.ones(network.neuron_count)
         )
-        float_classes, float_spikes = [], 0
-        for stimulus, trace in runs:
-            tally.add(stimulus, trace)
-            if on_chip:
-                exact = self._float_model.run(stimulus)
-                float_classes.append(top_class(network, exact, exact.voltages))
+        float_classes, float_spikes, mesh_cycles = [], 0, 0
+        for run in runs:
+            tally.add(run)
+            if run.stimulus:
+                exact = self._float_model.run(run.signal)
+                float_classes.append(top_class(network, exact, exact.voltages + tally.rest))
                 float_spikes += len(exact.spikes)
+                mesh_cycles += self._simulator.on_mesh(run.stimulus, run.trace) if self.baseline else 0
             if progress:
-                progress(len(tally.classes), len(stimuli))
+                progress(len(tally.classes), len(signals))
 
         spiking = tally.summary(self.placement)
-        how = "subtracts the threshold" if network.subtract else "sets the voltage to v_reset"
         report = Report(
             model=self.model_name,
             chip=self.chip,
             backend=backend,
-            samples=len(stimuli),
+            samples=len(signals),
             cycles=tally.cycles,
             accuracy=None if labels is None else float(np.mean(labels == tally.classes)),
+            baseline=self.baseline,
+            baseline_cycles=mesh_cycles if self.baseline else None,
             spiking=spiking,
-            notes=[f"A step is {network.dt:g} s (--dt), and a spike {how} (--reset {spiking.reset})."],
-            warnings=[*network.warnings, *tally.class_warnings(labels)],
+            notes=[*network.notes, *tally.input_notes()],
+            warnings=[*network.warnings, *tally.warnings(labels)],
         )
         if on_chip:
             report.spiking = tally.on_chip(spiking, self.tables)
-            report.events = tally.events(report.spiking)
+            report.events = tally.events(report.spiking, self.tables)
             report.float_agreement = float(np.mean(np.equal(float_classes, tally.classes)))
             report.notes.append(f"The chip made {spiking.spikes:,} spikes, and the float model {float_spikes:,}.")
             report.warnings += tally.saturation_warnings(self.chip)

@@ -38,7 +38,7 @@ def _report(point: Point) -> Report:
     if subject.kind is Kind.SPIKING:
         assert subject.samples
         program = api.compile(subject.path, chip, **options)
-        samples = load_spikes(subject.samples, program.inputs)
+        samples = load_spikes(subject.samples, program.inputs, options.get("bin_us"))
         return program.run(samples.x, labels=samples.labels).report
     importing = {name: options.pop(name) for name in IMPORTING if name in options}
     key = f"{subject.digest} {importing}"

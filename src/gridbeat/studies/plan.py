@@ -15,11 +15,12 @@ from gridbeat import api
 from gridbeat.chip import Chip
 from gridbeat.chip.keys import DEFAULTS, flatten, parse_value, require_known
 from gridbeat.errors import InputError
-from gridbeat.options import OPTIONS, Kind, checked, flag, kind_of
+from gridbeat.options import OPTIONS, Kind, checked, flag, kind_of, suits
 from gridbeat.render.words import printable
+from gridbeat.samples.events import recording_files
 
 MAX_POINTS = 100_000
-VARIABLE_OPTIONS = ("allocation", "depthwise", "fusion", "batch", "placement", "reset", "dt")
+VARIABLE_OPTIONS = ("allocation", "depthwise", "fusion", "batch", "placement", "reset", "dt", "bin_us")
 AUTOMATIC = "auto"
 """The value of `depthwise` that leaves the choice to the compiler."""
 
@@ -78,6 +79,8 @@ class Space:
     def point(self, subject: Subject, varied: Mapping[str, Any]) -> Point:
         source = varied.get("chip", self._chip)
         wanted = {"baseline": self._bases[source].dataflow, **self._fixed, **varied}
+        if wanted["baseline"] and not suits(wanted["baseline"], OPTIONS[subject.kind]):
+            del wanted["baseline"]
         own = {name: wanted[name] for name in OPTIONS[subject.kind] if wanted.get(name) not in (None, AUTOMATIC)}
         text = _text([subject.name, subject.digest, self._texts[source], varied, own])
         key = f"p{hashlib.sha256(text.encode()).hexdigest()[:15]}"  # the letter keeps it text in a spreadsheet
@@ -196,6 +199,9 @@ def _subjects(models: api.PathLike | Sequence[api.PathLike], samples: Path | Non
 
 
 def _digest(path: Path) -> str:
+    if path.is_dir():
+        files = {str(file.relative_to(path)): _digest(file) for file in recording_files(path)}
+        return hashlib.sha256(_text(files).encode()).hexdigest()
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

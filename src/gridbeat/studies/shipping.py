@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from gridbeat.samples.events import recording_files
 from gridbeat.studies.evaluate import Figures, evaluate
 from gridbeat.studies.plan import Point, Subject
 
@@ -18,7 +19,8 @@ def packed(subject: Subject) -> Files:
     folder = subject.path.parent
     files = {f"model/{name}": (folder / name).read_bytes() for name in (subject.path.name, *_external(subject.path))}
     if subject.samples:
-        files[f"samples/{subject.samples.name}"] = subject.samples.read_bytes()
+        for file in recording_files(subject.samples) if subject.samples.is_dir() else [subject.samples]:
+            files[f"samples/{file.relative_to(subject.samples.parent)}"] = file.read_bytes()
     return files
 
 

@@ -4,7 +4,7 @@ from gridbeat.toolchain.design import Design
 from gridbeat.toolchain.files import hex_lines, require_folder, write_files
 from gridbeat.toolchain.programs import run_tool
 from gridbeat.toolchain.simulators import run_icarus, verilate
-from gridbeat.toolchain.synthesis import Synthesis, check, count_gates, synthesise
+from gridbeat.toolchain.synthesis import Synthesis, check, count_gates, prove, synthesise
 
 __all__ = [
     "Design",
@@ -12,6 +12,7 @@ __all__ = [
     "check",
     "count_gates",
     "hex_lines",
+    "prove",
     "require_folder",
     "run_icarus",
     "run_tool",

@@ -7,6 +7,7 @@ from gridbeat.chip import Chip
 from gridbeat.toolchain import Design
 
 TOP = "gridbeat_spiking"
+SOURCES = ("spiking/circuit", "spiking/formats.py", "spiking/network/__init__.py")
 
 
 def design(chip: Chip) -> Design:
@@ -15,7 +16,12 @@ def design(chip: Chip) -> Design:
 
         return SpikingChip(chip.spiking)
 
-    return Design(top=TOP, build=build, parameters=chip.spiking, sources=("spiking/circuit", "spiking/formats.py"))
+    return Design(
+        top=TOP,
+        build=build,
+        parameters=chip.spiking,
+        sources=SOURCES,
+    )
 
 
 def write_rtl(chip: Chip, out: Path) -> list[Path]:

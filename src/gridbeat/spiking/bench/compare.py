@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gridbeat.spiking.network import Array, Network
+from gridbeat.spiking.network import Network
+from gridbeat.spiking.network.runs import Array
 from gridbeat.spiking.trace import COUNTERS, Trace
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from gridbeat.errors import ToolError
 from gridbeat.spiking.bench.streams import commands_of, loads_of, patience
 from gridbeat.spiking.formats import PROBE, Command, Reply
-from gridbeat.spiking.network import Array, run_starts
+from gridbeat.spiking.network.runs import Array, run_starts
 from gridbeat.spiking.stimulus import Stimulus
 from gridbeat.spiking.tables import Tables
 from gridbeat.spiking.trace import COUNTERS, Trace

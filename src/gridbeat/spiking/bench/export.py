@@ -9,7 +9,7 @@ import numpy as np
 from gridbeat.spiking.bench import TOP
 from gridbeat.spiking.bench.streams import commands_of, loads_of
 from gridbeat.spiking.formats import DATA_BITS, Reply
-from gridbeat.spiking.network import Array
+from gridbeat.spiking.network.runs import Array
 from gridbeat.spiking.stimulus import Stimulus
 from gridbeat.spiking.tables import Tables
 from gridbeat.spiking.trace import Trace

@@ -2,28 +2,47 @@
 
 from typing import Any
 
-from amaranth import Module, Mux
+from amaranth import Module
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from gridbeat.spiking.circuit.fifos import InputFifo, OutputFifo, receiving_signature, sending_signature
 from gridbeat.spiking.circuit.neurons import NeuronBlock
-from gridbeat.spiking.circuit.parts import Link, control_layout, layout_of, load_layout, shape_of
-from gridbeat.spiking.circuit.router import Fifos
+from gridbeat.spiking.circuit.parts import control_signature, layout_of, load_signature, packet_stream, shape_of
 from gridbeat.spiking.circuit.topology import LocalTopology
 from gridbeat.spiking.formats import PROBE, Formats
 
 
+class OutputUnit(wiring.Component):
+    """Passes on the `packets` that are not for core `number`, in the same cycle, and discards the others."""
+
+    def __init__(self, formats: Formats) -> None:
+        packets = packet_stream(formats)
+        super().__init__({"number": In(shape_of(formats.unit)), "packets": In(packets), "leaving": Out(packets)})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        ours = self.packets.payload.core == self.number
+        m.d.comb += [
+            self.leaving.valid.eq(self.packets.valid & ~ours),
+            self.leaving.payload.eq(self.packets.payload),
+            self.packets.ready.eq(ours | self.leaving.ready),
+        ]
+        return m
+
+
 class Core(wiring.Component):
-    """A packet for core `number` goes straight to the synapses; any other goes to the output FIFO."""
+    """The local topology block and the output unit both see each queued packet, and just one of them keeps it."""
 
     def __init__(self, formats: Formats) -> None:
         self.formats = formats
         super().__init__(
             {
                 "number": In(shape_of(formats.unit)),
-                "load": In(load_layout(formats)),
-                "control": In(control_layout(formats)),
-                "link": Out(Link(formats)),
+                "load": In(load_signature(formats)),
+                "control": In(control_signature(formats)),
+                "sending": Out(sending_signature(formats)),
+                "receiving": In(receiving_signature(formats)),
                 "idle": Out(1),
                 "voltage": Out(shape_of(formats.state)),
                 "probe": Out(layout_of(PROBE)),
@@ -34,29 +53,35 @@ class Core(wiring.Component):
         m = Module()
         m.submodules.neurons = neurons = NeuronBlock(self.formats)
         m.submodules.topology = topology = LocalTopology(self.formats)
-        m.submodules.fifos = fifos = Fifos(self.formats)
-        wiring.connect(m, fifos.link, wiring.flipped(self.link))
-        wiring.connect(m, fifos.incoming, topology.routed)
+        m.submodules.output_unit = output_unit = OutputUnit(self.formats)
+        m.submodules.output_fifo = output_fifo = OutputFifo(self.formats)
+        m.submodules.input_fifo = input_fifo = InputFifo(self.formats)
+        wiring.connect(m, wiring.flipped(self.load), neurons.load, topology.load)
+        wiring.connect(m, wiring.flipped(self.control), neurons.control)
+        wiring.connect(m, wiring.flipped(self.receiving), input_fifo.receiving)
+        wiring.connect(m, input_fifo.packets, topology.routed)
         wiring.connect(m, topology.synapses, neurons.synapses)
+        wiring.connect(m, output_unit.leaving, output_fifo.packets)
+        wiring.connect(m, output_fifo.sending, wiring.flipped(self.sending))
 
-        packets = neurons.packets
-        ours = packets.payload.core == self.number
+        for block, packets in (topology, topology.local), (output_unit, output_unit.packets):
+            m.d.comb += [
+                block.number.eq(self.number),
+                packets.valid.eq(neurons.packets.valid),
+                packets.payload.eq(neurons.packets.payload),
+            ]
         m.d.comb += [
-            topology.local.payload.eq(packets.payload.neuron),
-            topology.local.valid.eq(packets.valid & ours),
-            fifos.outgoing.payload.eq(packets.payload),
-            fifos.outgoing.valid.eq(packets.valid & ~ours),
-            packets.ready.eq(Mux(ours, topology.local.ready, fifos.outgoing.ready)),
-            neurons.load.eq(self.load),
-            neurons.control.eq(self.control),
-            topology.load.eq(self.load),
+            neurons.packets.ready.eq(topology.local.ready & output_unit.packets.ready),
             topology.hold.eq(neurons.updating),
-            topology.promised.eq(self.link.promised),
+            topology.promised.eq(self.receiving.promised),
             self.idle.eq(neurons.idle & topology.idle),
             self.voltage.eq(neurons.voltage),
             self.probe.fired.eq(neurons.fired),
             self.probe.slot.eq(neurons.fired_slot),
             self.probe.delivered.eq(topology.synapses.valid),
-            *fifos.show(self.probe),
+            self.probe.received.eq(self.receiving.write),
+            self.probe.stalled.eq(output_fifo.stalled),
+            self.probe.input_level.eq(input_fifo.level),
+            self.probe.output_level.eq(output_fifo.level),
         ]
         return m

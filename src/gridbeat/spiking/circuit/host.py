@@ -2,39 +2,42 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal
-from amaranth.lib import data, stream, wiring
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from gridbeat.spiking.circuit.fifos import InputFifo, receiving_signature, sending_signature
+from gridbeat.spiking.circuit.inputs import InputLane
 from gridbeat.spiking.circuit.parts import (
-    Link,
-    control_layout,
+    Reader,
+    control_signature,
     layout_of,
-    load_layout,
-    loaded_table,
-    read_runs,
-    read_stage,
+    load_signature,
+    loaded_word,
+    ones,
     shape_of,
+    stream_of,
 )
-from gridbeat.spiking.circuit.router import Fifos
-from gridbeat.spiking.formats import DATA_BITS, PROBE, Command, Formats, Reply, Table
+from gridbeat.spiking.formats import CODE_AT, DATA_BITS, PROBE, Command, Formats, Reply, Table
 
 
 class HostPort(wiring.Component):
     """A step is the inputs and then each level, each ended by a barrier: a cycle in which the chip is `quiet`.
 
-    `voltage` is the answer of core `peeked` to `control.peek`.
+    An event goes to all the lanes at once, each of which has its own `load`. The first of those also writes the port's
+    other tables. `voltage` is the answer of core `peeked` to `control.peek`.
     """
 
     def __init__(self, formats: Formats) -> None:
         self.formats = formats
         super().__init__(
             {
-                "load": In(load_layout(formats)),
-                "commands": In(stream.Signature(data.StructLayout({"kind": Command, "data": DATA_BITS}))),
-                "replies": Out(stream.Signature(data.StructLayout({"kind": Reply, "data": DATA_BITS}))),
-                "link": Out(Link(formats)),
-                "control": Out(control_layout(formats)),
+                "loads": In(load_signature(formats)).array(formats.input_lanes),
+                "commands": In(stream_of(kind=Command, data=DATA_BITS)),
+                "replies": Out(stream_of(kind=Reply, data=DATA_BITS)),
+                "sending": Out(sending_signature(formats)).array(formats.input_lanes),
+                "receiving": In(receiving_signature(formats)),
+                "control": Out(control_signature(formats)),
                 "quiet": In(1),
                 "peeked": Out(shape_of(formats.unit)),
                 "voltage": In(shape_of(formats.state)),
@@ -45,19 +48,16 @@ class HostPort(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         control, replies = self.control, self.replies
-        m.submodules.fifos = fifos = Fifos(self.formats)
-        wiring.connect(m, fifos.link, wiring.flipped(self.link))
-        m.d.comb += fifos.show(self.probe)
+        m.submodules.input_fifo = fifo = InputFifo(self.formats)
+        wiring.connect(m, wiring.flipped(self.receiving), fifo.receiving)
+        m.d.comb += [self.probe.received.eq(self.receiving.write), self.probe.input_level.eq(fifo.level)]
 
-        settings = Signal(layout_of(self.formats.host[Table.SETTINGS]))
-        with m.If(self.load.valid & (self.load.table == Table.SETTINGS)):
-            m.d.sync += settings.eq(self.load.word)
-
+        settings = loaded_word(m, Table.SETTINGS, self.formats.host, self.loads[0])
         listening, reading, done = Signal(), Signal(), Signal()
-        sending = self._send_inputs(m, listening, fifos.outgoing)
+        sending = self._send_inputs(m, listening)
         peek_slot, showing, all_read = self._read_out(m, reading, settings.readouts)
         fsm, clear_slot = self._sequence(m, settings, self.quiet & ~sending, done & replies.ready)
-        spike = fifos.incoming
+        spike = fifo.packets
         m.d.comb += [
             listening.eq(fsm.ongoing("inputs")),
             reading.eq(fsm.ongoing("read out")),
@@ -68,33 +68,48 @@ class HostPort(wiring.Component):
             # Output spikes have all left by the last barrier, so the three kinds never meet.
             replies.valid.eq(spike.valid | showing | done),
             replies.payload.kind.eq(Mux(done, Reply.DONE, Mux(showing, Reply.VOLTAGE, Reply.SPIKE))),
-            replies.payload.data.eq(Mux(done, 0, Mux(showing, self.voltage, spike.payload))),
+            replies.payload.data.eq(Mux(done, 0, Mux(showing, self.voltage, spike.payload.neuron))),
             spike.ready.eq(replies.ready),
         ]
         return m
 
-    def _send_inputs(self, m: Module, listening: Signal, outgoing: Any) -> Any:
-        """Turns each input event into its packets. Returns whether any is still on its way to the output FIFO."""
-        commands = self.commands
-        inputs, fanout = (loaded_table(m, table, self.formats.host, self.load) for table in (Table.RUNS, Table.FANOUT))
-        spike = commands.valid & (commands.payload.kind == Command.SPIKE)
-        runs, taken = read_stage(m, "run", inputs, commands.payload.data, listening & spike)
-        m.d.comb += commands.ready.eq(listening & (~spike | taken))
-        packets = read_runs(m, "packet", fanout, runs)
-        wiring.connect(m, packets, outgoing)
-        return runs.valid | packets.valid
+    def _send_inputs(self, m: Module, listening: Signal) -> Any:
+        """Returns whether any packet is still on its way to an output FIFO."""
+        commands, lanes = self.commands, [InputLane(self.formats) for _ in self.sending]
+        spike, taken = commands.valid & (commands.payload.kind == Command.SPIKE), Signal()
+        for number, lane in enumerate(lanes):
+            m.submodules[f"lane{number}"] = lane
+            wiring.connect(m, wiring.flipped(self.loads[number]), lane.load)
+            wiring.connect(m, lane.sending, wiring.flipped(self.sending[number]))
+            m.d.comb += [
+                lane.events.valid.eq(listening & spike & taken),
+                lane.events.payload.number.eq(commands.payload.data[:CODE_AT]),
+                lane.events.payload.code.eq(commands.payload.data[CODE_AT:]),
+            ]
+        m.d.comb += [
+            taken.eq(Cat(lane.events.ready for lane in lanes).all()),
+            commands.ready.eq(listening & (~spike | taken)),
+            self.probe.stalled.eq(ones(Cat(lane.stalled for lane in lanes))),
+            self.probe.output_level.eq(_largest([lane.level for lane in lanes])),
+        ]
+        return Cat(lane.busy for lane in lanes).any()
 
     def _read_out(self, m: Module, reading: Signal, count: Any) -> tuple[Any, Signal, Any]:
         """Walks READOUTS. Returns the slot to peek at, whether `voltage` is a reply, and whether all have been."""
-        table = loaded_table(m, Table.READOUTS, self.formats.host, self.load)
-        readout, showing = Signal.like(count), Signal()
+        m.submodules.read_readouts = table = Reader(self.formats, self.formats.host, Table.READOUTS)
+        wiring.connect(m, wiring.flipped(self.loads[0]), table.load)
+        readout, showing, places = Signal.like(count), Signal(), table.words
         more = reading & (readout != count)
-        places, taken = read_stage(m, "place", table, readout, more)
-        m.d.sync += readout.eq(Mux(reading, readout + (more & taken), 0))
-        m.d.comb += [places.ready.eq(~showing | self.replies.ready), self.control.peek.eq(places.valid & places.ready)]
+        m.d.sync += readout.eq(Mux(reading, readout + (more & table.indices.ready), 0))
+        m.d.comb += [
+            table.indices.valid.eq(more),
+            table.indices.payload.index.eq(readout),
+            places.ready.eq(~showing | self.replies.ready),
+            self.control.peek.eq(places.valid & places.ready),
+        ]
         with m.If(places.ready):
-            m.d.sync += [showing.eq(places.valid), self.peeked.eq(places.payload.core)]
-        return places.payload.slot, showing, ~(more | places.valid | showing)
+            m.d.sync += [showing.eq(places.valid), self.peeked.eq(places.payload.readouts.core)]
+        return places.payload.readouts.slot, showing, ~(more | places.valid | showing)
 
     def _sequence(self, m: Module, settings: Any, quiet: Any, replied: Any) -> tuple[Any, Signal]:
         """The state machine, and the slot that it is clearing."""
@@ -105,7 +120,7 @@ class HostPort(wiring.Component):
         with m.FSM() as fsm:
             with m.State("inputs"):
                 with m.If(commands.valid & (commands.payload.kind == Command.START)):
-                    m.d.sync += now.eq(0)
+                    m.d.sync += [now.eq(0), control.fraction_bits.eq(commands.payload.data)]
                     m.next = "clear"
                 with m.If(commands.valid & (commands.payload.kind == Command.STEP)):
                     m.next = "input barrier"
@@ -130,3 +145,11 @@ class HostPort(wiring.Component):
                 m.d.sync += now.eq(next_now)
                 m.next = "inputs"
         return fsm, slot
+
+
+def _largest(values: list[Any]) -> Any:
+    half = len(values) // 2
+    if not half:
+        return values[0]
+    one, other = _largest(values[:half]), _largest(values[half:])
+    return Mux(one > other, one, other)

@@ -1,113 +1,102 @@
-"""The global router, and the FIFOs that each unit joins it with."""
+"""The global router."""
 
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal
-from amaranth.lib import data, fifo, stream, wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from gridbeat.spiking.circuit.parts import Link, any_of, layout_of, shape_of
+from gridbeat.spiking.circuit.fifos import receiving_signature, sending_signature
+from gridbeat.spiking.circuit.parts import any_of, layout_of
 from gridbeat.spiking.formats import Formats
 
 
-class Fifos(wiring.Component):
-    """A unit's output FIFO and input FIFO. Each can be read in the cycle after it is written."""
+class Lane(wiring.Component):
+    """A pipeline of three stages that moves a packet a cycle.
 
-    def __init__(self, formats: Formats) -> None:
-        self.formats = formats
-        level = range(formats.chip.fifo_depth + 1)
+    `merged` is the packet of the next of the `candidates`, in a ring from the last one served, and gives its sender the
+    processed signal. A cycle later it is `writing`, and then `delayed`. `restart` puts sender 0 first.
+    """
+
+    def __init__(self, formats: Formats, senders: int) -> None:
+        packet = layout_of(formats.packet)
+        # Without the valid bit, core 0 and neuron 0 would merge into nothing.
+        stage = data.StructLayout({"packet": packet, "valid": 1})
         super().__init__(
             {
-                "outgoing": In(stream.Signature(layout_of(formats.packet))),
-                "incoming": Out(stream.Signature(shape_of(formats.address))),
-                "link": Out(Link(formats)),
-                "output_level": Out(level),
-                "input_level": Out(level),
+                "candidates": In(senders),
+                "packets": In(packet).array(senders),
+                "restart": In(1),
+                "processed": Out(senders),
+                **dict.fromkeys(("merged", "writing", "delayed"), Out(stage)),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        link, depth = self.link, self.formats.chip.fifo_depth
-        m.submodules.output_fifo = output = fifo.SyncFIFO(width=link.packet.shape().size, depth=depth)
-        m.submodules.input_fifo = arrived = fifo.SyncFIFO(width=len(link.neuron), depth=depth)
+        after_last, pool, pick = (Signal.like(self.candidates, name=name) for name in ("after_last", "pool", "pick"))
         m.d.comb += [
-            output.w_data.eq(self.outgoing.payload),
-            output.w_en.eq(self.outgoing.valid),
-            self.outgoing.ready.eq(output.w_rdy),
-            link.request.eq(output.r_rdy),
-            link.packet.eq(output.r_data),
-            output.r_en.eq(link.processed),
-            self.output_level.eq(output.level),
+            pool.eq(Mux(self.candidates & after_last, self.candidates & after_last, self.candidates)),
+            pick.eq(pool & -pool),
+            self.merged.eq(any_of(Mux(pick[n], Cat(packet, 1), 0) for n, packet in enumerate(self.packets))),
+            self.processed.eq(Mux(self.merged.as_value().any(), pick, 0)),
         ]
-        m.d.sync += arrived.w_en.eq(link.write)
-        m.d.comb += [
-            arrived.w_data.eq(link.neuron),
-            self.incoming.valid.eq(arrived.r_rdy),
-            self.incoming.payload.eq(arrived.r_data),
-            arrived.r_en.eq(self.incoming.ready),
-            link.taken.eq(self.incoming.valid & self.incoming.ready),
-            self.input_level.eq(arrived.level),
-        ]
+        m.d.sync += [self.writing.eq(self.merged), self.delayed.eq(self.writing)]
+        with m.If(self.restart):
+            m.d.sync += after_last.eq(0)
+        with m.Elif(self.merged.valid):
+            m.d.sync += after_last.eq(~(pick | pick - 1))
         return m
-
-    def show(self, probe: Any) -> list[Any]:
-        """Assignments to the FIFOs' fields of a probe word."""
-        return [
-            probe.received.eq(self.link.write),
-            probe.stalled.eq(self.link.request & ~self.link.processed),
-            probe.input_level.eq(self.input_level),
-            probe.output_level.eq(self.output_level),
-        ]
 
 
 class Router(wiring.Component):
-    """Each lane takes the next unit, in a ring from the last one served, whose destination has room and no other lane.
+    """Each destination belongs to one lane, so no lane waits for another's choice, and more lanes add no delay.
 
-    `empty` says that no packet is waiting, in flight or in an input FIFO. `restart` puts unit 0 first.
+    `cores` can send on every lane, and `host[n]` on lane n. A packet is a candidate while its destination has room,
+    counting packets in flight. `empty` says that no packet is waiting, in flight or in an input FIFO.
     """
 
     def __init__(self, formats: Formats) -> None:
-        self.formats = formats
-        super().__init__({"links": In(Link(formats)).array(formats.chip.cores + 1), "restart": In(1), "empty": Out(1)})
+        self.formats, cores = formats, formats.chip.cores
+        self.lanes = [Lane(formats, cores + (lane < formats.input_lanes)) for lane in range(formats.lanes)]
+        super().__init__(
+            {
+                "cores": In(sending_signature(formats)).array(cores),
+                "host": In(sending_signature(formats)).array(formats.input_lanes),
+                "units": Out(receiving_signature(formats)).array(cores + 1),
+                "restart": In(1),
+                "empty": Out(1),
+            }
+        )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        links, chip = self.links, self.formats.chip
-        units = len(links)
-        # Without the valid bit, core 0 and neuron 0 would merge into nothing.
-        merge = data.StructLayout({"packet": layout_of(self.formats.packet), "valid": 1})
+        senders, lanes = [*self.cores, *self.host], self.lanes
+        room, admitted = Signal(len(self.units)), Signal(len(senders))
+        m.d.comb += room.eq(Cat(unit.promised != self.formats.chip.fifo_depth for unit in self.units))
+        m.d.comb += admitted.eq(Cat(each.request & room.bit_select(each.packet.core, 1) for each in senders))
+        wanted = [Signal(range(max(2, len(lanes))), name=f"sender{n}_lane") for n in range(len(senders))]
+        m.d.comb += [lane.eq(each.packet.core % len(lanes)) for lane, each in zip(wanted, senders, strict=True)]
 
-        room, candidates = Signal(units), Signal(units)
-        m.d.comb += room.eq(Cat(link.promised != chip.fifo_depth for link in links))
-        m.d.comb += candidates.eq(Cat(link.request & room.bit_select(link.packet.core, 1) for link in links))
-        after_last = Signal(units)
-        next_after_last: Any = after_last
-        processed, promises, writes, delayed_lanes = [], [], [], []
-        for lane in range(min(chip.router_lanes, units)):
-            pool, pick = Signal(units, name=f"lane{lane}_pool"), Signal(units, name=f"lane{lane}_pick")
-            merged, writing, delayed = (Signal(merge, name=f"lane{lane}_{n}") for n in ("merged", "writing", "delayed"))
+        for number, lane in enumerate(lanes):
+            m.submodules[f"lane{number}"] = lane
+            own = [*range(len(self.cores)), len(self.cores) + number][: len(lane.packets)]
             m.d.comb += [
-                pool.eq(Mux(candidates & after_last, candidates & after_last, candidates)),
-                pick.eq(pool & -pool),
-                merged.eq(any_of(Mux(pick[n], Cat(link.packet, link.request), 0) for n, link in enumerate(links))),
+                lane.restart.eq(self.restart),
+                lane.candidates.eq(Cat(admitted[n] & (wanted[n] == number) for n in own)),
+                *(packet.eq(senders[n].packet) for packet, n in zip(lane.packets, own, strict=True)),
             ]
-            m.d.sync += [writing.eq(merged), delayed.eq(writing)]
-            processed.append(Mux(merged.as_value().any(), pick, 0))
-            promises.append(Cat(merged.valid & (merged.packet.core == n) for n in range(units)))
-            writes.append(Cat(writing.valid & (writing.packet.core == n) for n in range(units)))
-            delayed_lanes.append(delayed)
-            next_after_last = Mux(merged.valid, ~(pick | pick - 1)[:units], next_after_last)
-            others = Signal(units, name=f"lane{lane}_leaves")
-            m.d.comb += others.eq(candidates & Cat(link.packet.core != merged.packet.core for link in links))
-            candidates = others
-        m.d.sync += after_last.eq(Mux(self.restart, 0, next_after_last))
+        processed = Signal(len(self.cores))
+        m.d.comb += processed.eq(any_of(lane.processed for lane in lanes))
+        m.d.comb += [core.processed.eq(processed[n]) for n, core in enumerate(self.cores)]
+        m.d.comb += [port.processed.eq(lane.processed[-1]) for port, lane in zip(self.host, lanes, strict=False)]
 
-        done, promise, write = Signal(units), Signal(units), Signal(units)
-        m.d.comb += [done.eq(any_of(processed)), promise.eq(any_of(promises)), write.eq(any_of(writes))]
-        for n, link in enumerate(links):
-            addresses = (Mux(lane.packet.core == n, lane.packet.neuron, 0) for lane in delayed_lanes)
-            m.d.comb += [link.processed.eq(done[n]), link.write.eq(write[n]), link.neuron.eq(any_of(addresses))]
-            m.d.sync += link.promised.eq(link.promised + promise[n] - link.taken)
-        m.d.comb += self.empty.eq(~any_of(link.request | link.promised.any() for link in links))
+        for number, unit in enumerate(self.units):
+            lane = lanes[number % len(lanes)]
+            promise, write = (stage.valid & (stage.packet.core == number) for stage in (lane.merged, lane.writing))
+            m.d.comb += [unit.write.eq(write), unit.packet.eq(lane.delayed.packet)]
+            m.d.sync += unit.promised.eq(unit.promised + promise - unit.taken)
+        m.d.comb += self.empty.eq(
+            ~any_of([*(each.request for each in senders), *(unit.promised.any() for unit in self.units)])
+        )
         return m

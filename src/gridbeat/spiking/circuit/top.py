@@ -48,16 +48,21 @@ class SpikingChip(wiring.Component):
         cores = [Core(self.formats) for _ in range(self.formats.chip.cores)]
         for number, core in enumerate(cores):
             m.submodules[f"core{number}"] = core
-            m.d.comb += [core.number.eq(number), core.control.eq(host.control)]
+            m.d.comb += core.number.eq(number)
+            wiring.connect(m, core.sending, router.cores[number])
+        wiring.connect(m, host.control, *(core.control for core in cores))
+        for lane, port in zip(host.sending, router.host, strict=True):
+            wiring.connect(m, lane, port)
         units: list[Any] = [*cores, host]
         for number, unit in enumerate(units):
-            wiring.connect(m, unit.link, router.links[number])
+            wiring.connect(m, router.units[number], unit.receiving)
+            m.d.comb += self.probe.word_select(number, WORD_BITS).eq(unit.probe)
+        for number, load in enumerate([*(core.load for core in cores), *host.loads]):
             m.d.comb += [
-                unit.load.valid.eq(self.load_valid & (self.load_unit == number)),
-                unit.load.table.eq(self.load_table),
-                unit.load.index.eq(self.load_index),
-                unit.load.word.eq(self.load_word),
-                self.probe[number * WORD_BITS : (number + 1) * WORD_BITS].eq(unit.probe),
+                load.valid.eq(self.load_valid & (self.load_unit == number)),
+                load.table.eq(self.load_table),
+                load.index.eq(self.load_index),
+                load.word.eq(self.load_word),
             ]
         m.d.comb += [
             router.restart.eq(host.control.clear),

@@ -1,27 +1,19 @@
-"""Folding the linear nodes between neurons into sparse synapses."""
+"""Folding the linear nodes between neurons into one set of weights for each source and delay."""
 
-import contextlib
 import graphlib
 import math
-from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import sparse
 
 from gridbeat.errors import ModelError
 from gridbeat.samples.shapes import interchangeable, squeezed
-from gridbeat.spiking.frontend.batch_axes import without_batch_axes
-from gridbeat.spiking.frontend.neurons import discretise, gain_warnings, summing
-from gridbeat.spiking.frontend.operators import Operator, operator_of
-from gridbeat.spiking.frontend.structure import SPIKING, Structure, kind_of
-from gridbeat.spiking.frontend.values import (
-    Shape,
-    check_synapses,
-    checked_shape,
-    elementwise_shape,
-)
-from gridbeat.spiking.network import Array, Group, Network, Neurons, Synapses, run_starts
+from gridbeat.spiking.frontend.operators import Operator, Weights, operator_of
+from gridbeat.spiking.frontend.structure import Structure
+from gridbeat.spiking.frontend.values import Shape, checked_shape, elementwise_shape
+from gridbeat.spiking.frontend.weights import applied, as_matrix, chained
+from gridbeat.spiking.network.runs import Array
 
 MAX_DELAY_STEPS = 4095
 CLOCK = None
@@ -30,14 +22,20 @@ CLOCK = None
 
 @dataclass
 class Value:
-    """What a node gives: `bias` plus, for each (source, delay), a matrix times that source's spikes so long ago."""
+    """What a node gives: `bias` plus, for each (source, delay), weights times that source's spikes so long ago.
+
+    Weights of None pass the spikes on unchanged.
+    """
 
     bias: Array
-    terms: dict[tuple[str | None, int], sparse.csr_array] = field(default_factory=dict)
+    terms: dict[tuple[str | None, int], Weights | None] = field(default_factory=dict)
 
-    def add(self, source: str | None, delay: int, matrix: sparse.csr_array) -> None:
-        key = (source, delay)
-        self.terms[key] = self.terms[key] + matrix if key in self.terms else matrix
+    def add(self, name: str, source: str | None, delay: int, weights: Weights | None) -> None:
+        """`name` is the node to blame if that makes too many synapses."""
+        key, size = (source, delay), len(self.bias)
+        if key in self.terms:
+            weights = as_matrix(name, self.terms[key], size) + as_matrix(name, weights, size)
+        self.terms[key] = weights
 
 
 class Folder:
@@ -89,27 +87,23 @@ class Folder:
             value = self.value(start)
             total.bias = total.bias + value.bias
             late = (start, name) in self.structure.late_edges
-            for (source, delay), matrix in value.terms.items():
-                total.add(source, delay + late, matrix)
+            for (source, delay), weights in value.terms.items():
+                total.add(name, source, delay + late, weights)
         return total
 
     def value(self, name: str) -> Value:
         if name in self._values:
             return self._values[name]
-        size = math.prod(self.shapes[name])
-        return Value(np.zeros(size), {(name, 0): sparse.eye_array(size, format="csr")})
+        return Value(np.zeros(math.prod(self.shapes[name])), {(name, 0): None})
 
     def _apply(self, name: str, value: Value) -> Value:
         operator = self.operators[name]
         if operator.delay_seconds is not None:
             return self._delayed(name, value, operator.delay_seconds)
-        if operator.matrix is None:
+        if operator.weights is None:
             return value
-        uses = np.bincount(operator.matrix.indices, minlength=len(value.bias))
-        for matrix in value.terms.values():
-            check_synapses(name, min(int(uses @ np.diff(matrix.indptr)), operator.matrix.shape[0] * matrix.shape[1]))
-        bias = operator.matrix @ value.bias + (0 if operator.bias is None else operator.bias)
-        return Value(bias, {key: operator.matrix @ matrix for key, matrix in value.terms.items()})
+        bias = applied(operator.weights, value.bias) + (0 if operator.bias is None else operator.bias)
+        return Value(bias, {key: chained(name, weights, operator.weights) for key, weights in value.terms.items()})
 
     def _delayed(self, name: str, value: Value, seconds: Array) -> Value:
         exact = seconds / self.dt
@@ -124,10 +118,11 @@ class Folder:
         result = Value(np.where(steps == 0, value.bias, 0))
         for extra in np.unique(steps).astype(int).tolist():
             chosen = sparse.diags_array((steps == extra).astype(float), format="csr")
-            for (source, delay), matrix in value.terms.items():
-                result.add(source, delay + extra, chosen @ matrix)
+            for (source, delay), weights in value.terms.items():
+                part = weights if (steps == extra).all() else chosen @ as_matrix(name, weights, len(steps))
+                result.add(name, source, delay + extra, part)
             if extra and value.bias.any():
-                result.add(CLOCK, extra, chosen @ sparse.csr_array(value.bias[:, None]))
+                result.add(name, CLOCK, extra, chosen @ sparse.csr_array(value.bias[:, None]))
         return result
 
     def shown_by(self, output: str) -> str:
@@ -135,7 +130,7 @@ class Folder:
         name = output
         while name in self.operators:
             operator, feeders = self.operators[name], self.structure.feeders[name]
-            if len(feeders) > 1 or operator.matrix is not None or operator.delay_seconds is not None:
+            if len(feeders) > 1 or operator.weights is not None or operator.delay_seconds is not None:
                 return output
             name = feeders[0]
         return name if self.structure.holds_state(name) else output
@@ -145,89 +140,3 @@ class Folder:
         declared = shape if declared is None else checked_shape(name, declared)
         reshaped = squeezed(declared) != squeezed(shape) and math.prod(declared) == math.prod(shape)
         return declared if reshaped else shape
-
-
-def fold(structure: Structure, name: str, dt: float, *, subtract: bool) -> Network:
-    """The network, without its Inputs' batch axes unless a later node needs them."""
-    declared = {node: checked_shape(node, structure.nodes[node].input_type["input"]) for node in structure.inputs}
-    trimmed = {node: without_batch_axes(structure, node, shape) for node, shape in declared.items()}
-    try:
-        network = _network(Folder(structure, trimmed, dt), name, subtract)
-    except ModelError:
-        if trimmed != declared:
-            with contextlib.suppress(ModelError):
-                return _network(Folder(structure, declared, dt), name, subtract)
-        raise
-    warnings = [
-        f"Input '{node}' has shape {declared[node]}, but its layers take {shape}. The axes before that are taken "
-        "for the batch or the steps of the sample that the network was exported with, and left out."
-        for node, shape in trimmed.items()
-        if math.prod(shape) != math.prod(declared[node])
-    ]
-    return replace(network, warnings=(*warnings, *network.warnings))
-
-
-def _network(folder: Folder, name: str, subtract: bool) -> Network:
-    structure, dt = folder.structure, folder.dt
-    shown = {output: folder.shown_by(output) for output in structure.outputs}
-    drives = {
-        node: folder.received(node) for node in structure.order if structure.holds_state(node) or node in shown.values()
-    }
-    groups = _number(structure, folder.shapes, drives)
-    populations = [group for group in groups.values() if group.level]
-
-    constants, blocks = [], []
-    for group in populations:
-        node, drive = structure.nodes[group.name], drives[group.name]
-        neurons, gain = summing(group.size) if group.name in shown else discretise(group.name, node, group.shape, dt)
-        folder.warnings += gain_warnings(group.name, node, dt)
-        constants.append(replace(neurons, current_bias=gain * drive.bias))
-        for (source, delay), matrix in drive.terms.items():
-            if not groups[source].spiking:
-                raise ModelError(
-                    f"node '{source}' ({groups[source].kind}) gives a voltage, and it leads on to '{group.name}'. "
-                    "Only spikes travel on the chip: connect it straight to an Output, or use a spiking neuron"
-                )
-            entries = matrix.tocoo()
-            weight = entries.data * gain[entries.row]
-            blocks.append((entries.col + groups[source].first, entries.row + group.first, delay, weight))
-    return Network(
-        name=name,
-        dt=dt,
-        subtract=subtract,
-        populations=tuple(populations),
-        inputs=tuple(groups[node] for node in structure.inputs),
-        outputs=tuple(replace(groups[shown[node]], name=node, shape=folder.output_shape(node)) for node in shown),
-        clock=groups[CLOCK].first if CLOCK in groups else None,
-        neurons=Neurons(*(np.concatenate([getattr(part, key.name) for part in constants]) for key in fields(Neurons))),
-        synapses=_gather(blocks, sum(group.size for group in groups.values())),
-        warnings=tuple(folder.warnings),
-    )
-
-
-def _number(structure: Structure, shapes: dict[str, Shape], drives: dict[str, Value]) -> dict[str | None, Group]:
-    """Gives each population its level, past all that it hears in the same step, and every source its addresses."""
-    levels: dict[Any, int] = {}
-    for name, drive in drives.items():
-        levels[name] = 1 + max((levels.get(source, 0) for source, delay in drive.terms if not delay), default=0)
-    groups: dict[str | None, Group] = {}
-    first = 0
-    for name in [*sorted(levels, key=levels.__getitem__), *structure.inputs]:
-        kind = kind_of(structure.nodes[name])
-        groups[name] = Group(name, kind, shapes[name], first, kind in (*SPIKING, "Input"), levels.get(name, 0))
-        first += groups[name].size
-    if any(source is CLOCK for drive in drives.values() for source, _ in drive.terms):
-        groups[CLOCK] = Group("", "Input", (1,), first)
-    return groups
-
-
-def _gather(blocks: list[tuple[Array, Array, int, Array]], addresses: int) -> Synapses:
-    """Blocks of (sources, targets, delay, weights) in order of source, without zero weights."""
-    nothing = np.zeros(0, np.int32)
-    sources, targets, delays, weights = zip(*blocks, (nothing, nothing, 0, np.zeros(0)), strict=True)
-    source, weight = np.concatenate(sources), np.concatenate(weights)
-    delay = np.repeat(np.array(delays, np.int32), [len(part) for part in sources])
-    order = np.argsort(source, kind="stable")
-    order = order[weight[order] != 0]
-    start = run_starts(np.bincount(source[order], minlength=addresses))
-    return Synapses(start, np.concatenate(targets)[order].astype(np.int32), delay[order], weight[order])

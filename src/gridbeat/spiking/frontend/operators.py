@@ -1,8 +1,8 @@
-"""Each linear node as a sparse matrix."""
+"""Each linear node as a sparse matrix or a kernel."""
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -18,15 +18,19 @@ from gridbeat.spiking.frontend.values import (
     numbers,
     spread,
 )
-from gridbeat.spiking.network import Array
+from gridbeat.spiking.network.kernel import Kernel, check_weights
+from gridbeat.spiking.network.runs import Array
+
+Weights: TypeAlias = sparse.csr_array | Kernel
+Pads = list[tuple[int, int]]
 
 
 @dataclass(frozen=True)
 class Operator:
-    """y = matrix @ x + bias, on flattened values. None leaves that part out."""
+    """y = weights(x) + bias, on flattened values. None leaves that part out."""
 
     shape: Shape
-    matrix: sparse.csr_array | None = None
+    weights: Weights | None = None
     bias: Array | None = None
     delay_seconds: Array | None = None
 
@@ -116,54 +120,56 @@ def _convolution(name: str, node: Any, incoming: Shape, axes: int) -> Operator:
         pads = [(total // 2, total - total // 2) for total in totals]
     else:
         pads = [(pad, pad) for pad in _per_axis(name, node, "padding", axes, least=0)]
-    shape, matrix = _sliding(name, weight, groups, image, stride, dilation, pads)
+    kernel = _sliding(name, weight, groups, image, stride, dilation, pads)
+    shape = (kernel.filters, *kernel.image)
     if node.bias is None:
-        return Operator(shape, matrix)
-    return Operator(shape, matrix, np.repeat(spread(name, node, "bias", shape[:1]), math.prod(shape[1:])))
+        return Operator(shape, kernel)
+    return Operator(shape, kernel, np.repeat(spread(name, node, "bias", shape[:1]), math.prod(shape[1:])))
 
 
 def _pooling(name: str, node: Any, incoming: Shape) -> Operator:
     if len(incoming) < 2:
         raise _mismatch(name, "2-D data", incoming)
-    kernel = checked_shape(name, _per_axis(name, node, "kernel_size", 2))
-    stride = list(kernel) if node.stride is None else _per_axis(name, node, "stride", 2)
+    window = checked_shape(name, _per_axis(name, node, "kernel_size", 2))
+    stride = list(window) if node.stride is None else _per_axis(name, node, "stride", 2)
     pads = [(pad, pad) for pad in _per_axis(name, node, "padding", 2, least=0)]
     channels = math.prod(incoming[:-2])
-    weight = np.broadcast_to(1 / math.prod(kernel) if kind_of(node) == "AvgPool2d" else 1.0, (channels, 1, *kernel))
-    shape, matrix = _sliding(name, weight, channels, incoming[-2:], stride, [1, 1], pads)
-    return Operator((*incoming[:-2], *shape[1:]), matrix)
+    site, pixel, tap, image = _links(name, channels, incoming[-2:], window, stride, [1, 1], pads)
+    check_weights(channels**2)
+    reach = np.eye(channels, dtype=bool)
+    weight = reach[None] * (1 / math.prod(window) if kind_of(node) == "AvgPool2d" else 1.0)
+    kernel = Kernel(weight, reach, site, pixel, np.zeros_like(tap), math.prod(incoming[-2:]), image)
+    return Operator((*incoming[:-2], *image), kernel)
 
 
 def _sliding(
-    name: str,
-    weight: Array,
-    groups: int,
-    image: Shape,
-    stride: list[int],
-    dilation: list[int],
-    pads: list[tuple[int, int]],
-) -> tuple[Shape, sparse.csr_array]:
-    """The output shape and the matrix of a grouped convolution."""
-    filters, depth, *kernel = weight.shape
-    axes = list(zip(image, kernel, stride, dilation, pads, strict=True))
+    name: str, weight: Array, groups: int, image: Shape, stride: list[int], dilation: list[int], pads: Pads
+) -> Kernel:
+    """A grouped convolution."""
+    filters, depth, *window = weight.shape
+    site, pixel, tap, sizes = _links(name, filters, image, tuple(window), stride, dilation, pads)
+    check_weights(weight.size * groups)
+    full = np.zeros((math.prod(window), groups * depth, filters))
+    channel = np.arange(filters)[:, None] // (filters // groups) * depth + np.arange(depth)
+    full[:, channel, np.arange(filters)[:, None]] = weight.reshape(filters, depth, -1).transpose(2, 0, 1)
+    return Kernel(full, np.asarray(full.any(axis=0)), site, pixel, tap, math.prod(image), sizes)
+
+
+def _links(
+    name: str, filters: int, image: Shape, window: Shape, stride: list[int], dilation: list[int], pads: Pads
+) -> tuple[Array, Array, Array, Shape]:
+    """Every (site, pixel, tap) at which a sliding window lands inside the image, and the shape of the pixels."""
+    axes = list(zip(image, window, stride, dilation, pads, strict=True))
     sizes = [(size + sum(pad) - gap * (taps - 1) - 1) // step + 1 for size, taps, step, gap, pad in axes]
     if min(sizes) < 1:
-        raise ModelError(f"node '{name}': its window {tuple(kernel)} does not fit in its padded input {image}")
+        raise ModelError(f"node '{name}': its window {window} does not fit in its padded input {image}")
     shape = checked_shape(name, (filters, *sizes))
-    check_synapses(name, weight.size * math.prod(sizes))
-
-    # Every (output pixel, kernel tap) that lands inside the image, and the input pixel where it does.
-    pixel = tap = source = np.zeros(1, np.int32)
+    check_synapses(name, math.prod(window) * math.prod(sizes))
+    site = pixel = tap = np.zeros(1, np.int64)
     for outputs, (size, taps, step, gap, pad) in zip(sizes, axes, strict=True):
         place = np.arange(outputs)[:, None] * step + np.arange(taps) * gap - pad[0]
         at, with_tap = np.nonzero((place >= 0) & (place < size))
         pixel = np.add.outer(pixel * outputs, at).ravel()
         tap = np.add.outer(tap * taps, with_tap).ravel()
-        source = np.add.outer(source * size, place[at, with_tap]).ravel()
-
-    values = weight.reshape(filters, depth, -1)[:, :, tap]
-    channel = np.arange(filters)[:, None] // (filters // groups) * depth + np.arange(depth)
-    rows = np.broadcast_to(np.arange(filters)[:, None, None] * math.prod(sizes) + pixel, values.shape)
-    columns = (channel * math.prod(image)).astype(np.int32)[:, :, None] + source.astype(np.int32)
-    entries = (values.ravel(), (rows.astype(np.int32).ravel(), columns.ravel()))
-    return shape, sparse.csr_array(entries, shape=(math.prod(shape), groups * depth * math.prod(image)))
+        site = np.add.outer(site * size, place[at, with_tap]).ravel()
+    return site, pixel, tap, shape[1:]

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import lambertw
 
 from gridbeat.errors import InputError, ModelError
+from gridbeat.spiking.frontend.frameworks import Framework
 from gridbeat.spiking.frontend.structure import kind_of
 from gridbeat.spiking.frontend.values import numbers
 
@@ -16,19 +17,21 @@ ROUNDING = 1e-5
 """Files hold float32, so a time constant that was meant to equal dt may be this much under it."""
 
 
-def choose_dt(nodes: dict[str, Any], dt: float | None) -> float:
-    """`dt` if the graph can run with it. Only a graph that does not depend on it gets a default."""
+def choose_dt(nodes: dict[str, Any], dt: float | None, framework: Framework) -> float:
+    """`dt` if the graph can run with it. With no framework, only a graph that does not depend on it has a default."""
+    dt = framework.dt if dt is None else dt
     constants = [
         (value, name, field)
         for name, node in nodes.items()
         for field in TIME_CONSTANTS
         if hasattr(node, field) and (value := float(numbers(name, node, field, endless=True).min())) < math.inf
     ]
-    if constants and min(constants)[0] <= 0:
+    # snnTorch clamps a decay above 1, which it exports as a negative time constant.
+    if constants and min(constants)[0] <= 0 and (framework.decay != "clamped" or min(constants)[0] == 0):
         value, name, field = min(constants)
         raise ModelError(
             f"node '{name}': {field} is {value:g}, but a time constant must be positive. "
-            "If the network is snnTorch's, clamp alpha and beta to at most 1 and export it again"
+            "If the network is snnTorch's, give --framework snntorch, which clamps alpha and beta to at most 1"
         )
     if dt is None:
         for name, node in nodes.items():
@@ -39,11 +42,12 @@ def choose_dt(nodes: dict[str, Any], dt: float | None) -> float:
         value, name, field = min(constants)
         raise InputError(
             f"node '{name}' has a time constant ({field} = {value:.4g} s), and NIR does not state the time step. "
-            f"Give the step that the network was trained with; try --dt {_suggested(nodes, value):g}"
+            f"Name the exporter with --framework, or give the step that the network was trained with; "
+            f"try --dt {_suggested(nodes, value):g}"
         )
     if not isinstance(dt, Real) or not 0 < dt < math.inf:
         raise InputError(f"--dt must be a positive number of seconds, not {dt!r}")
-    if constants and dt > min(constants)[0] * (1 + ROUNDING):
+    if constants and framework.decay == "euler" and dt > min(constants)[0] * (1 + ROUNDING):
         value, name, field = min(constants)
         raise InputError(
             f"--dt {dt:g} is larger than {field} = {value:.4g} s of node '{name}', which would overshoot in each step; "

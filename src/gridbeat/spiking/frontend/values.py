@@ -7,12 +7,12 @@ import numpy as np
 
 from gridbeat.errors import ModelError
 from gridbeat.samples.shapes import interchangeable
-from gridbeat.spiking.network import Array
+from gridbeat.spiking.network import MAX_SYNAPSES
+from gridbeat.spiking.network.runs import Array
 
 Shape = tuple[int, ...]
 
 MAX_NODE_SIZE = 1 << 24
-MAX_SYNAPSES = 1 << 27
 
 
 def as_array(values: Any) -> Array:

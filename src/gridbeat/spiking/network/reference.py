@@ -2,26 +2,36 @@
 
 import numpy as np
 
-from gridbeat.spiking.network import Array, expand_runs
+from gridbeat.spiking.network import Neurons, Reset
 from gridbeat.spiking.network.quantise import Quantised
+from gridbeat.spiking.network.runs import Array, expand_runs
 from gridbeat.spiking.stimulus import Stimulus
 from gridbeat.spiking.trace import Trace, select
 
 
 def run_reference(quantised: Quantised, stimulus: Stimulus) -> Trace:
-    network, neurons, chip = quantised.network, quantised.neurons, quantised.chip
+    network, chip = quantised.network, quantised.chip
     synapses, count = network.synapses, network.neuron_count
-    sums = np.zeros((synapses.ring_steps, count), np.int64)
-    current, voltage = np.zeros(count, np.int64), np.zeros(count, np.int64)
+    sums = np.zeros((network.ring_steps, count), np.int64)
+    currents, voltages = np.zeros(count, np.int64), np.zeros(count, np.int64)
     readouts = network.output_addresses(spiking=False)
-    weights = quantised.weight.astype(np.int64)
+    constants = [
+        Neurons(*(values[group.addresses].astype(np.int64) for values in vars(network.neurons).values()))
+        for group in network.populations
+    ]
 
-    def deliver(addresses: Array, step: int) -> None:
-        if len(addresses):
-            starts = synapses.start[addresses]
-            hit = expand_runs(starts, synapses.start[addresses + 1] - starts)
-            due = (step + synapses.delay[hit].astype(np.int64)) % len(sums)
-            np.add.at(sums.reshape(-1), due * count + synapses.target[hit], weights[hit])
+    def deliver(addresses: Array, values: Array, step: int) -> None:
+        if not len(addresses):
+            return
+        starts = synapses.start[addresses]
+        lengths = synapses.start[addresses + 1] - starts
+        hit = expand_runs(starts, lengths)
+        due = (step + synapses.delay[hit].astype(np.int64)) % len(sums)
+        np.add.at(sums.reshape(-1), due * count + synapses.target[hit], synapses.weight[hit] * values.repeat(lengths))
+        for each in network.projections:
+            sent = np.bincount(addresses, values, network.address_count)[each.source.addresses]
+            if sent.any():
+                sums[(step + each.delay) % len(sums), each.target.addresses] += each.kernel.apply(sent).astype(np.int64)
 
     def decay(value: Array, keep: Array) -> Array:
         # Toward zero, so that a state left alone dies out.
@@ -30,22 +40,35 @@ def run_reference(quantised: Quantised, stimulus: Stimulus) -> Trace:
     def saturate(value: Array) -> Array:
         return np.minimum(np.maximum(value, -(1 << chip.state_bits - 1)), (1 << chip.state_bits - 1) - 1)
 
-    spikes, voltages = [], []
+    def fire(neurons: Neurons, voltage: Array, current: Array) -> tuple[Array, Array]:
+        """The next voltages, and the numbers of spikes."""
+        mode, reset, threshold = neurons.reset_mode, neurons.reset, neurons.threshold
+        late = np.where(voltage > threshold, mode, -1)
+        kept = np.where(late == Reset.LATE_SET, reset, decay(voltage, neurons.voltage_keep))
+        risen = saturate(kept + current + neurons.voltage_bias - (late == Reset.LATE_SUBTRACT) * reset)
+        risen = np.where(late == Reset.LATE_HOLD, reset, risen)
+        fired = (risen + neurons.inclusive > threshold) * np.clip(
+            risen // np.maximum(threshold, 1), 1, neurons.most_spikes
+        )
+        after = np.where((mode == Reset.SET) & (fired > 0), reset, risen - (mode == Reset.SUBTRACT) * fired * reset)
+        return np.maximum(saturate(after), neurons.floor), fired
+
+    spikes, shown = [], []
+    whole = 1 << stimulus.fraction_bits
+    values = np.where(stimulus.codes, stimulus.codes.astype(np.int64), whole)
     for step in range(stimulus.steps):
-        deliver(stimulus.addresses[stimulus.starts[step] : stimulus.starts[step + 1]], step)
+        events = slice(*stimulus.starts[step : step + 2])
+        deliver(stimulus.addresses[events], values[events], step)
         due = sums[step % len(sums)]
-        for group in network.populations:
+        for group, neurons in zip(network.populations, constants, strict=True):
             own = group.addresses
-            drive = (due[own] << quantised.shift[own]) + neurons.current_bias[own]
+            drive = (due[own] << quantised.shift[own] >> stimulus.fraction_bits) + neurons.current_bias
             due[own] = 0
-            current[own] = saturate(decay(current[own], neurons.current_keep[own]) + drive)
-            risen = saturate(decay(voltage[own], neurons.voltage_keep[own]) + current[own] + neurons.voltage_bias[own])
-            fired = risen > neurons.threshold[own]
-            after = saturate(risen - neurons.threshold[own]) if network.subtract else neurons.reset[own]
-            voltage[own] = np.where(fired, after, risen)
-            addresses = group.first + np.flatnonzero(fired)
-            deliver(addresses, step)
+            currents[own] = saturate(decay(currents[own], neurons.current_keep) + drive)
+            voltages[own], fired = fire(neurons, voltages[own], currents[own])
+            addresses = np.repeat(group.first + np.arange(group.size), fired)
+            deliver(addresses, np.full(len(addresses), whole), step)
             spikes.append(step * count + addresses)
-        voltages.append(voltage[readouts])
+        shown.append(voltages[readouts])
     every = np.concatenate(spikes)
-    return Trace(every, select(every, network.output_addresses(spiking=True), count), np.array(voltages))
+    return Trace(every, select(every, network.output_addresses(spiking=True), count), np.array(shown))

@@ -6,34 +6,57 @@ from functools import partial
 import numpy as np
 
 from gridbeat.chip.spiking import Spiking
-from gridbeat.errors import InputError
-from gridbeat.spiking.network import Array, Network
+from gridbeat.errors import FitError, InputError
+from gridbeat.spiking.network import MAX_SYNAPSES
+from gridbeat.spiking.network.quantise import Quantised
+from gridbeat.spiking.network.runs import Array
 from gridbeat.spiking.placement import partition
-from gridbeat.spiking.placement.limits import dealt, fixed_needs, misfit
-from gridbeat.spiking.placement.loads import Loads, Wiring, nearly_fastest
+from gridbeat.spiking.placement.limits import dealt, fixed_needs, listed_needs, misfit, shared_needs
+from gridbeat.spiking.placement.loads import Loads, Wiring
 from gridbeat.spiking.placement.packing import Packer
+from gridbeat.spiking.placement.spreading import Spreader
 
 FANOUT_ROUNDS = 10
 
 
-def place(network: Network, chip: Spiking, method: str = "partition") -> Array:
-    """Each neuron's core. `partition` takes the fewest routed packets among placements that are nearly the fastest."""
+def place(quantised: Quantised, method: str = "partition") -> tuple[Quantised, Array]:
+    """The network as the cores will hold it, and each neuron's core.
+
+    Only `partition` keeps weights shared, as that needs each core's part of a convolution to be a tile.
+    """
     if method not in ("partition", "sequential"):
         raise InputError(f"--placement is partition or sequential, not {method!r}")
-    wiring = Wiring(network)
-    fewest = max(-(-network.neuron_count // chip.neurons_per_core), -(-len(network.synapses) // chip.synapses_per_core))
-    options: list[Loads | None] = []
-    if fewest <= chip.cores and all(need <= getattr(chip, key) for key, need in fixed_needs(network).items()):
-        options.append(_packed(wiring, chip, Packer.in_order))
-        if method == "partition":
-            for cut in (partition.whole(wiring, chip, fewest), partition.by_level(wiring, chip)):
-                options.append(_packed(wiring, chip, partial(Packer.repair, wanted=cut)))
-            if not any(options):
-                options.append(Loads(wiring, dealt(wiring, chip.cores)))
-    timed = [(loads.cycles(chip), loads) for loads in options if loads and loads.fits(chip)]
-    if not timed:
-        raise misfit(wiring, chip, sequential=method == "sequential")
-    return min(nearly_fastest(timed), key=lambda loads: loads.routed).core
+    network, chip = quantised.network, quantised.chip
+    spreader = Spreader(Wiring(network))
+    possible = all(need <= getattr(chip, key) for key, need in fixed_needs(network).items())
+    if method == "partition" and possible and (core := spreader.place(chip)) is not None:
+        return quantised, core
+
+    if network.synapse_count > MAX_SYNAPSES and network.projections and method == "sequential":
+        raise FitError(
+            f"--placement sequential lists every synapse, and {network.name} has {network.synapse_count:,}; "
+            f"the limit is {MAX_SYNAPSES:,}. Use --placement partition, which shares weights"
+        )
+    fewest = max(-(-network.neuron_count // chip.neurons_per_core), -(-network.synapse_count // chip.synapses_per_core))
+    possible &= fewest <= chip.cores and not (network.projections and network.synapse_count > MAX_SYNAPSES)
+    shares = bool(network.projections) and method == "partition"
+    if possible or not shares:
+        listed = quantised.unshared() if network.projections else quantised
+        wiring = Wiring(listed.network) if network.projections else spreader.wiring
+        if possible and (loads := _neuron_by_neuron(wiring, chip, fewest, method)):
+            return listed, loads.core
+    needs = shared_needs(spreader, chip) if shares else listed_needs(wiring, chip, sequential=method == "sequential")
+    raise misfit(network, chip, needs)
+
+
+def _neuron_by_neuron(wiring: Wiring, chip: Spiking, fewest: int, method: str) -> Loads | None:
+    """For a chip that is nearly full: of the placements that fit, that with the fewest routed packets."""
+    options = [_packed(wiring, chip, Packer.in_order)]
+    if method == "partition":
+        options.append(_packed(wiring, chip, partial(Packer.repair, wanted=partition.whole(wiring, chip, fewest))))
+        if not any(options):
+            options.append(Loads(wiring, dealt(wiring, chip.cores)))
+    return min((loads for loads in options if loads and loads.fits(chip)), key=lambda loads: loads.routed, default=None)
 
 
 def _packed(wiring: Wiring, chip: Spiking, pack: Callable[[Packer], Array | None]) -> Loads | None:

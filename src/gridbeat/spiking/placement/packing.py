@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from gridbeat.chip.spiking import Spiking
-from gridbeat.spiking.network import Array
+from gridbeat.spiking.network.runs import Array
 from gridbeat.spiking.placement.loads import Wiring
 
 HOMELESS = -1
@@ -20,7 +20,7 @@ class Packer:
         self.core = np.full(len(fanout), HOMELESS)
         self.demand = np.stack([np.ones_like(fanout), wiring.fan_in, fanout], axis=1)
         self.room = np.tile([chip.neurons_per_core, chip.synapses_per_core, chip.fanout_per_core], (chip.cores, 1))
-        self.heard: dict[int, Array] = defaultdict(lambda: np.zeros(len(wiring.level), bool))
+        self.heard: dict[int, Array] = defaultdict(lambda: np.zeros(wiring.network.address_count, bool))
         self.source_room = np.full(chip.cores, chip.sources_per_core)
 
     def in_order(self) -> Array | None:

@@ -1,101 +1,125 @@
-"""The cycle-exact simulator, which runs from the cores' tables."""
+"""The cycle-exact simulator, which runs from the cores' tables: first the spikes, and then their cycles."""
 
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gridbeat.spiking.formats import Table
-from gridbeat.spiking.network import Array, run_starts
-from gridbeat.spiking.sim.decode import PACKET, decode_constants, decode_wires
-from gridbeat.spiking.sim.kernel import FIFO_SLOT, NEVER, UNIT, run_steps
+from gridbeat.spiking.network import Reset
+from gridbeat.spiking.network.runs import Array, as_indices
+from gridbeat.spiking.sim.arithmetic import fire
+from gridbeat.spiking.sim.cores import NEVER, UNIT, Schedule
+from gridbeat.spiking.sim.decode import CONSTANTS, Decoded
+from gridbeat.spiking.sim.mesh import empty_mesh, mesh_cycles
+from gridbeat.spiking.sim.timing import FIFO_SLOT, LANE, Router, time_steps
 from gridbeat.spiking.stimulus import Stimulus
 from gridbeat.spiking.tables import Tables
-from gridbeat.spiking.trace import COUNTERS, Trace, select, step_blocks
+from gridbeat.spiking.trace import COUNTERS, Trace, gathered_spikes, select
 
 
 class LoadedChip(NamedTuple):
     constants: Array
-    level_sizes: Array
-    """[level, unit]. Level 0 is the inputs', and has no neurons."""
     level_ends: Array
     readouts: Array
     top: int
     decay_bits: int
-    depth: int
-    lanes: int
+    any_current: bool
+    any_late: bool
+    any_floor: bool
 
 
 class State(NamedTuple):
     neurons: Array
-    """[current or voltage, address]"""
+    """[current or voltage, position]"""
     sums: Array
     fired: Array
-    units: Array
-    fifos: Array
-    queues: Array
-    senders: Array
-    registers: Array
-    """The cycle, and the unit that the router granted last."""
 
 
 class Sample(NamedTuple):
     starts: Array
     events: Array
+    codes: Array
+    fraction_bits: int
     voltages: Array
-    step_ends: Array
 
 
 class Simulator:
     def __init__(self, tables: Tables) -> None:
-        chip, used = tables.formats.chip, len(tables.cores)
+        self.formats, self.decoded = tables.formats, Decoded(tables)
+        chip, decoded = tables.formats.chip, self.decoded
         settings = {name: int(value[0]) for name, value in tables.host_fields(Table.SETTINGS).items()}
         self.ring_steps = settings["ring_mask"] + 1
+        self.fifo_places = 1 << chip.fifo_depth.bit_length()
         self.clearing_cycles = 1 + (settings["last_slot"] + 1) * self.ring_steps
-        self.wires = decode_wires(tables)
 
-        sizes = np.zeros((settings["last_level"] + 2, used + 1), np.int64)
-        for core in range(used):
-            sizes[1:, core] = np.diff(tables.core_fields(core, Table.LEVELS)["end"], prepend=0)
+        constants, top = decoded.constants(), (1 << chip.state_bits - 1) - 1
         read = tables.host_fields(Table.READOUTS)
-        first_slots = run_starts(sizes.sum(axis=0))
+        readouts = [decoded.positions[core][slot] for core, slot in zip(read["core"], read["slot"], strict=True)]
         self.chip = LoadedChip(
-            constants=decode_constants(tables),
-            level_sizes=sizes,
-            level_ends=np.cumsum(sizes.sum(axis=1)),
-            readouts=np.concatenate(tables.addresses)[first_slots[read["core"]] + read["slot"]],
-            top=(1 << chip.state_bits - 1) - 1,
+            constants=constants,
+            level_ends=np.cumsum(decoded.level_sizes.sum(axis=1)),
+            readouts=np.array(readouts, np.int64),
+            top=top,
             decay_bits=chip.decay_bits,
-            depth=chip.fifo_depth,
-            lanes=chip.router_lanes,
+            any_current=bool(constants[CONSTANTS.index("current_keep")].any()),
+            any_late=bool((constants[CONSTANTS.index("reset_mode")] >= Reset.LATE_SET).any()),
+            any_floor=bool((constants[CONSTANTS.index("floor")] >= -top).any()),
         )
-        self.neurons = tables.neuron_count
-        self.fanout: Array = np.diff(self.wires.packet_start.astype(np.int64))
-        self.queue_starts = run_starts(np.array([len(images[Table.FANOUT]) for images in tables.cores]))
-        self.to_host = np.repeat(np.arange(len(self.fanout)), self.fanout)[self.wires.packets["destination"] == used]
+        for_host = np.flatnonzero(decoded.routes.packets["destination"] == decoded.used).astype(np.uint64)
+        self.to_host = decoded.address[np.searchsorted(decoded.routes.start, for_host, side="right") - 1]
 
     def run(self, stimulus: Stimulus) -> Trace:
-        state = self._cleared(stimulus)
+        decoded, neurons = self.decoded, self.decoded.neurons
+        state = State(
+            neurons=np.zeros((2, neurons), np.int32),
+            sums=np.zeros(self.ring_steps * decoded.weights.row, np.int32),
+            fired=np.zeros(-(-neurons // 8) * 8, np.uint8),
+        )
         voltages = np.empty((stimulus.steps, len(self.chip.readouts)), np.int64)
-        sample = Sample(stimulus.starts, stimulus.addresses, voltages, np.empty(stimulus.steps, np.int64))
-        blocks = []
-        for first, end in step_blocks(stimulus.steps, self.neurons):
-            spikes = np.empty((end - first) * self.neurons, np.int64)
-            blocks.append(spikes[: run_steps(self.chip, self.wires, state, sample, first, end, spikes)].copy())
-        every = np.concatenate(blocks)
-        counters = np.stack([state.units[name] for name in COUNTERS], axis=1)
-        return Trace(every, select(every, self.to_host, self.neurons), voltages, sample.step_ends, counters)
+        sample = Sample(stimulus.starts, stimulus.addresses, stimulus.codes, stimulus.fraction_bits, voltages)
+        spikes = gathered_spikes(partial(fire, self.chip, decoded.weights, state, sample), stimulus.steps, neurons)
+        units, step_ends = self._idle_units(), np.empty(stimulus.steps, np.int64)
+        time_steps(units, self._idle_router(), decoded.routes, self._schedule(stimulus, spikes), step_ends)
+        every = self._renumbered(spikes, decoded.address)
+        counters = np.stack([units[name] for name in COUNTERS], axis=1)
+        return Trace(every, select(every, self.to_host, neurons), voltages, step_ends, counters)
 
-    def _cleared(self, stimulus: Stimulus) -> State:
-        units = np.zeros(len(self.queue_starts), UNIT)
-        units["queue"], units["local_due"] = self.queue_starts, NEVER
-        most_input_packets = np.diff(run_starts(self.fanout[stimulus.addresses])[stimulus.starts]).max()
-        return State(
-            neurons=np.zeros((2, self.neurons), np.int32),
-            sums=np.zeros(self.ring_steps * self.wires.row, np.int32),
-            fired=np.zeros(-(-self.neurons // 8) * 8, np.uint8),
-            units=units,
-            fifos=np.zeros((len(units), 1 << self.chip.depth.bit_length()), FIFO_SLOT),
-            queues=np.empty(self.queue_starts[-1] + most_input_packets, PACKET),
-            senders=np.empty(len(units), np.int64),
-            registers=np.array([self.clearing_cycles, -1]),
+    def on_mesh(self, stimulus: Stimulus, trace: Trace) -> int:
+        """The cycles that the sample of this trace takes with a mesh in place of the router."""
+        mesh = empty_mesh(self.decoded.used, self.formats.chip.router_lanes, self.formats.chip.fifo_depth)
+        schedule = self._schedule(stimulus, self._renumbered(trace.spikes, self._position))
+        return int(mesh_cycles(self._idle_units(), mesh, self.decoded.routes, schedule))
+
+    @cached_property
+    def _position(self) -> Array:
+        return np.argsort(self.decoded.address)
+
+    def _renumbered(self, spikes: Array, numbers: Array) -> Array:
+        neuron = spikes % self.decoded.neurons
+        renumbered = spikes - neuron + numbers[neuron]
+        # Narrow numbers sort faster.
+        return np.sort(as_indices(renumbered)).astype(np.int64)
+
+    def _schedule(self, stimulus: Stimulus, spikes: Array) -> Schedule:
+        sizes, readouts = self.decoded.level_sizes, len(self.chip.readouts)
+        return Schedule(sizes, readouts, self.clearing_cycles, stimulus.starts, stimulus.addresses, spikes)
+
+    def _idle_units(self) -> Array:
+        units = np.zeros(self.decoded.used + 1, UNIT)
+        units["local_due"], units["last_place"] = NEVER, self.fifo_places - 1
+        units["first_place"] = np.arange(len(units)) * self.fifo_places
+        return units
+
+    def _idle_router(self) -> Router:
+        chip, used = self.formats.chip, self.decoded.used
+        lanes, lane_of = np.unique(np.append(np.arange(used), chip.cores) % self.formats.lanes, return_inverse=True)
+        return Router(
+            depth=chip.fifo_depth,
+            lane_of=lane_of.astype(np.uint64),
+            lanes=np.zeros(len(lanes), LANE),
+            fifos=np.zeros((used + 1) * self.fifo_places, FIFO_SLOT),
+            granted_at=np.zeros((len(lanes), self.fifo_places), np.int64),
+            asking=np.zeros((1 << ((used - 1) // 64).bit_length(), len(lanes) + 1), np.uint64),
+            served=np.zeros(len(lanes), np.uint64),
         )

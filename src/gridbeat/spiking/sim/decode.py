@@ -1,80 +1,129 @@
-"""The cores' tables, followed once from fan-out entry to synapse and laid out for the kernel."""
+"""The tables, followed once from fan-out entry to synapse and laid out for the compiled loops.
 
-from typing import NamedTuple
+Neurons are numbered by *position*: by level, then core, then slot. Inputs follow, at their addresses. Units are the
+cores in use and then the host port.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gridbeat.spiking.formats import DIRECTORY_SPAN, Table
-from gridbeat.spiking.network import Array, as_indices, expand_runs, run_starts
+from gridbeat.spiking.formats import Table
+from gridbeat.spiking.network.runs import Array, as_indices, expand_runs, run_starts, split_by
 from gridbeat.spiking.tables import Tables
 
-PACKET = np.dtype([("destination", np.uint32), ("synapses", np.uint32)])
-CONSTANTS = ("current_keep", "voltage_keep", "current_bias", "voltage_bias", "threshold", "reset", "shift", "subtract")
+PACKET = np.dtype([("destination", np.uint32), ("synapses", np.uint32), ("lead", np.uint32)])
+"""`lead` counts the synapses before the last span."""
+SHARING = np.dtype(
+    [("weight", np.uint64), ("span", np.uint32), ("spans", np.uint32), ("position", np.uint32)], align=True
+)
+"""A packet's entry of ORIGINS, with its first weight."""
+SPAN = np.dtype([("start", np.uint32), ("count", np.uint32), ("slot", np.uint32)])
+CONSTANTS = (
+    *("current_keep", "voltage_keep", "current_bias", "voltage_bias", "shift"),
+    *("threshold", "reset", "floor", "reset_mode", "inclusive", "most_spikes"),
+)
 
 
-class Wires(NamedTuple):
-    """What a spike of each address sets off. Units are the cores in use, then the host port."""
+class Routes(NamedTuple):
+    """The packets of each position."""
 
-    owner: Array
-    packet_start: Array
+    start: Array
     packets: Array
-    synapse_start: Array
+
+
+class Weights(NamedTuple):
+    """What a spike of each position adds. A place is a delay * `row` + a position, or within a span + a slot."""
+
+    start: Array
     place: Array
-    """A synapse's delay * `row` + the address of its target."""
     weight: Array
+    sharing_start: Array
+    sharing: Array
+    spans: Array
+    shared_place: Array
+    shared_weight: Array
     row: int
 
 
-def decode_constants(tables: Tables) -> Array:
-    """[one of CONSTANTS, address]"""
-    constants = np.zeros((len(CONSTANTS), tables.neuron_count), np.int32)
-    for core, addresses in enumerate(tables.addresses):
-        for table in (Table.DECAYS, Table.BIASES, Table.THRESHOLDS):
-            for name, values in tables.core_fields(core, table).items():
-                constants[CONSTANTS.index(name), addresses] = values
-    return constants
+class Decoded:
+    def __init__(self, tables: Tables) -> None:
+        self.tables = tables
+        self.used, self.neurons = len(tables.cores), tables.neuron_count
+        ends = np.stack([tables.core_fields(core, Table.LEVELS)["end"] for core in range(self.used)], axis=1)
+        self.level_sizes = np.diff(ends, axis=0, prepend=0)
+        """[level, core]"""
+        firsts = run_starts(self.level_sizes.ravel())[:-1].reshape(ends.shape)
+        self.positions = [expand_runs(firsts[:, core], self.level_sizes[:, core]) for core in range(self.used)]
+        """Of each slot of each core."""
+        self.address = np.empty(self.neurons, np.int64)
+        self.address[np.concatenate(self.positions)] = np.concatenate(tables.addresses)
+        self.routes, presynaptic = self._routes()
+        self.weights = self._weights(presynaptic)
 
+    def constants(self) -> Array:
+        """[one of CONSTANTS, position]"""
+        constants = np.zeros((len(CONSTANTS), self.neurons), np.int32)
+        for core, positions in enumerate(self.positions):
+            for table in (Table.DECAYS, Table.BIASES, Table.THRESHOLDS, Table.RESETS):
+                for name, values in self.tables.core_fields(core, table).items():
+                    constants[CONSTANTS.index(name), positions] = values
+        return constants
 
-def decode_wires(tables: Tables) -> Wires:
-    used, neurons = len(tables.cores), tables.neuron_count
-    row = 1 << (neurons - 1).bit_length()
-    senders = [(tables.core_fields(core, Table.RUNS), tables.core_fields(core, Table.FANOUT)) for core in range(used)]
-    senders.append((tables.host_fields(Table.RUNS), tables.host_fields(Table.FANOUT)))
-    owned = [*tables.addresses, neurons + np.arange(len(tables.host[Table.RUNS]))]
+    def _routes(self) -> tuple[Routes, Array]:
+        """The packets, whose synapses are still to be counted, and the presynaptic address in each."""
+        tables, inputs = self.tables, np.arange(len(self.tables.lanes[0][Table.RUNS]))
+        senders: list[Any] = [(positions, tables.core_fields, core) for core, positions in enumerate(self.positions)]
+        senders += [(self.neurons + inputs, tables.lane_fields, lane) for lane in range(len(tables.lanes))]
+        counts = np.zeros(self.neurons + len(inputs), np.int64)
+        for positions, fields, number in senders:
+            counts[positions] += fields(number, Table.RUNS)["count"]
+        start = run_starts(counts)
+        filled, packets, presynaptic = start[:-1].copy(), np.zeros(start[-1], PACKET), np.empty(start[-1], np.int32)
+        for positions, fields, number in senders:
+            runs, fanout = fields(number, Table.RUNS), fields(number, Table.FANOUT)
+            here, entry = expand_runs(filled[positions], runs["count"]), expand_runs(runs["start"], runs["count"])
+            filled[positions] += runs["count"]
+            packets["destination"][here] = np.minimum(fanout["core"][entry], self.used)
+            if "neuron" in fanout:
+                presynaptic[here] = fanout["neuron"][entry]
+            else:
+                presynaptic[here] = np.repeat(fields(number, Table.FIRST_INPUT)["address"] + inputs, runs["count"])
+        return Routes(start.astype(np.uint64), packets), presynaptic
 
-    owner = np.empty(sum(map(len, owned)), np.uint32)
-    counts = np.empty(len(owner), np.int64)
-    for unit, (addresses, (runs, _)) in enumerate(zip(owned, senders, strict=True)):
-        owner[addresses], counts[addresses] = unit, runs["count"]
-    packet_start = run_starts(counts)
-    packets = np.zeros(packet_start[-1], PACKET)
-    presynaptic = np.empty(len(packets), np.int64)
-    for addresses, (runs, fanout) in zip(owned, senders, strict=True):
-        here, entry = expand_runs(packet_start[addresses], runs["count"]), expand_runs(runs["start"], runs["count"])
-        packets["destination"][here] = np.minimum(fanout["core"][entry], used)
-        presynaptic[here] = fanout["neuron"][entry]
+    def _weights(self, presynaptic: Array) -> Weights:
+        tables, packets, row = self.tables, self.routes.packets, 1 << (self.neurons - 1).bit_length()
+        arrivals = split_by(packets["destination"], self.used + 1)[: self.used]
+        entries, shares = [], np.zeros(len(packets), bool)
+        for core, here in enumerate(arrivals):
+            entries.append(np.searchsorted(tables.listened_to(core), presynaptic[here]).astype(np.int32))
+            packets["synapses"][here], packets["lead"][here] = (
+                each[entries[-1]] for each in tables.source_synapses(core)
+            )
+            shares[here] = tables.core_fields(core, Table.ORIGINS)["count"][entries[-1]] > 0
 
-    by_destination = np.argsort(packets["destination"], kind="stable")
-    arrivals = np.split(by_destination, np.searchsorted(packets["destination"][by_destination], np.arange(used) + 1))
-    first_synapse = np.empty(len(packets), np.int64)
-    for core, here in enumerate(arrivals[:used]):
-        first_synapse[here], packets["synapses"][here] = _look_up(tables, core, presynaptic[here])
-    offsets = run_starts(packets["synapses"])
-    place, weight = np.empty(offsets[-1], np.uint64), np.empty(offsets[-1], np.int16)
-    for core, here in enumerate(arrivals[:used]):
-        lengths, synapses = packets["synapses"][here].astype(np.int64), tables.core_fields(core, Table.SYNAPSES)
-        out, entry = expand_runs(offsets[here], lengths), expand_runs(first_synapse[here], lengths)
-        place[out] = synapses["delay"][entry] * row + tables.addresses[core][synapses["slot"][entry]]
-        weight[out] = synapses["weight"][entry]
-    place = as_indices(place)
-    return Wires(
-        owner, packet_start.astype(np.uint64), packets, offsets[packet_start].astype(np.uint64), place, weight, row
-    )
-
-
-def _look_up(tables: Tables, core: int, presynaptic: Array) -> tuple[Array, Array]:
-    """As the local topology block does: the first synapse and the number of them."""
-    directory, sources = tables.core_fields(core, Table.DIRECTORY), tables.core_fields(core, Table.SOURCES)
-    word, bit = np.divmod(presynaptic, DIRECTORY_SPAN)
-    entry = directory["before"][word] + np.bitwise_count(directory["present"][word] & (1 << bit) - 1)
-    return sources["start"][entry], sources["count"][entry]
+        listed_before, sharing_before = run_starts(packets["synapses"] * ~shares), run_starts(shares)
+        place, weight = np.empty(listed_before[-1], np.uint64), np.empty(listed_before[-1], np.int16)
+        sharing = np.empty(sharing_before[-1], SHARING)
+        spans, shared_places, shared_weights = [np.zeros(0, SPAN)], [np.zeros(0, np.uint32)], [np.zeros(0, np.int16)]
+        for core, (here, entry) in enumerate(zip(arrivals, entries, strict=True)):
+            synapses, first = tables.core_fields(core, Table.SYNAPSES), tables.core_fields(core, Table.SOURCES)["start"]
+            own = shares[here]
+            lengths = packets["synapses"][here[~own]].astype(np.int64)
+            out, listed = expand_runs(listed_before[here[~own]], lengths), expand_runs(first[entry[~own]], lengths)
+            place[out] = synapses["delay"][listed] * row + self.positions[core][synapses["slot"][listed]]
+            weight[out] = synapses["weight"][listed]
+            if own.any():
+                origins = {name: values[entry[own]] for name, values in tables.core_fields(core, Table.ORIGINS).items()}
+                out = sharing_before[here[own]]
+                sharing["weight"][out] = sum(map(len, shared_weights)) + first[entry[own]]
+                sharing["span"][out], sharing["spans"][out] = sum(map(len, spans)) + origins["start"], origins["count"]
+                sharing["position"][out] = self.positions[core][origins["slot"]]
+                spans.append(np.rec.fromarrays(tables.core_fields(core, Table.SPANS).values(), dtype=SPAN))
+                shared_places.append(as_indices(synapses["delay"] * row + synapses["slot"]))
+                shared_weights.append(synapses["weight"].astype(np.int16))
+        listed_start, sharing_start = (
+            each[self.routes.start].astype(np.uint64) for each in (listed_before, sharing_before)
+        )
+        shared = (np.concatenate(spans).view(SPAN), np.concatenate(shared_places), np.concatenate(shared_weights))
+        return Weights(listed_start, as_indices(place), weight, sharing_start, sharing, *shared, row)
