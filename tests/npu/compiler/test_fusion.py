@@ -7,7 +7,9 @@ import pytest
 from support.layers import checked, convolution, instructions
 from support.networks import Builder
 
+import gridbeat
 from gridbeat.chip import load_chip
+from gridbeat.demo import SHAPES_MODEL
 from gridbeat.npu import graph, machine, timing
 from gridbeat.npu.accounting import account
 from gridbeat.npu.compiler import Options
@@ -135,3 +137,10 @@ def test_marks_end_every_layer_in_order():
     timed = timing.schedule(compiled.binary)
     assert len(timed.marks) == 4
     assert all(earlier <= later for earlier, later in pairwise(timed.marks))
+
+
+def test_a_function_stays_on_the_activation_unit_when_that_is_asked_for():
+    folded, on_unit = (gridbeat.estimate(SHAPES_MODEL, activation=choice).layers for choice in (None, "unit"))
+    (index,) = (index for index, layer in enumerate(folded) if layer.name == "elu")
+    assert (folded[index].cycles, folded[index].events["activation_exponential"]) == (0, 0)
+    assert on_unit[index].cycles > 0 < on_unit[index].events["activation_exponential"]

@@ -146,7 +146,7 @@ def _report(layer: Layer, tally: _Tally, cycles: int, host: str | None, geometry
         rows_used=tally.rows_used,
         mapping=f"in the stores of {host}"
         if host and not jobs
-        else mapping + ", through DRAM" * any(job.streams for job in jobs),
+        else mapping + ", through DRAM" * any(job.streams or job.spills for job in jobs),
         lost_cycles=_whole(tally.lost, cycles - round(useful)),
         events=tally.events,
     )

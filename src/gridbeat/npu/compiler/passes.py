@@ -48,7 +48,10 @@ def compile_segment(segment: ChipSegment, chip: Chip, options: Options | None = 
         for processors in list(halvings(geometry.processors))[1:]:
             if best.timed.cycles > SHORT_PROGRAM:
                 break
-            fewer = _compile_somehow(segment, geometry, processors, options)
+            try:
+                fewer = _compile_somehow(segment, geometry, processors, options)
+            except FitError:
+                break
             if fewer.timed.cycles > CLOSE * best.timed.cycles:
                 break
             best = min(best, fewer, key=lambda compiled: compiled.timed.cycles)

@@ -124,6 +124,8 @@ class Pointwise:
     terms: tuple[Term, ...]
     output: Tensor
     requantise: Requantise
+    on_unit: bool = False
+    """Its functions must run on the activation unit, though a table of the unit's results would give the same."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -80,6 +80,8 @@ class Job:
     rings: list[Ring] = field(default_factory=list)
     streams: bool = False
     """It moves tiles to or from DRAM itself."""
+    spills: bool = False
+    """Its bands come from or go to DRAM for lack of room."""
     mapping: str = ""
     columns_used: int = 0
     column_share: float = 1.0

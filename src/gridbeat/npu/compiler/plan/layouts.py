@@ -132,10 +132,3 @@ def transfer_fields(
     strides = [stride for size, stride in (*outer, blocks) if size > 1]
     fields["grain"] = gcd(geometry.dram_alignment, address.constant, *moves, *strides).bit_length() - 1
     return fields
-
-
-def whole_planes(layout: Layout, planes: int, pixels: int, plane_stride: int, geometry: Geometry) -> dict[str, Any]:
-    """A transfer's fields for `pixels` pixels of every plane, which are `plane_stride` words apart in the buffer."""
-    extents = Extent(planes, layout.plane_stride), Extent(pixels, layout.pixel_stride)
-    adjacent = plane_stride == pixels * geometry.slot_words
-    return transfer_fields(layout, layout.start, extents, geometry, 0 if adjacent else plane_stride)

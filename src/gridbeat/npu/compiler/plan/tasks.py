@@ -90,7 +90,8 @@ def _is_function(operation: Operation) -> bool:
         return isinstance(operation, Lookup)
     name, shape = operation.terms[0].input.name, operation.output.shape
     same = all((term.input.name, term.input.shape) == (name, shape) for term in operation.terms)
-    return same and operation.requantise.is_uniform
+    for_unit = operation.on_unit and any(term.function for term in operation.terms)
+    return same and operation.requantise.is_uniform and not for_unit
 
 
 def _is_plain_add(operation: Pointwise) -> bool:

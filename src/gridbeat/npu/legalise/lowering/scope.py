@@ -10,7 +10,7 @@ from gridbeat.fixedpoint import Rounding
 from gridbeat.npu.frontend.actions import Action, Arithmetic, Outline
 from gridbeat.npu.frontend.network import Constant, Shape
 from gridbeat.npu.frontend.quantisation import Quantisation
-from gridbeat.npu.graph import ELEMENT, Array, Operation, Requantise, Tensor
+from gridbeat.npu.graph import ELEMENT, Array, Operation, Pointwise, Requantise, Tensor
 from gridbeat.npu.legalise.lowering.assembler import Assembler
 from gridbeat.npu.legalise.lowering.views import Arrangement, View
 from gridbeat.npu.legalise.passes.partition import is_integer_tflite
@@ -87,6 +87,8 @@ class Scope:
         return found
 
     def emit(self, action: Action, kind: LayerKind, operations: list[Operation], macs: int = 0) -> Tensor:
+        if self.activation == "unit":
+            operations = [replace(each, on_unit=True) if isinstance(each, Pointwise) else each for each in operations]
         self.layer_values[self.assembler.layer(action.node.name, kind, operations, macs)] = action.output
         return operations[-1].output
 
