@@ -20,14 +20,29 @@ def geometry(processors=1, rows=16, cols=16, port_bytes=16, dram_bytes=16, lanes
 
 
 GEOMETRIES = {
-    "one tile a word": geometry(),
-    "four tiles a word": geometry(rows=19, cols=7, port_bytes=32, dram_bytes=8),
-    "five words a tile": geometry(rows=17, cols=37, port_bytes=8, dram_bytes=32),
+    "one tile a word": geometry(2),
+    "four tiles a word": geometry(2, rows=19, cols=7, port_bytes=32, dram_bytes=8),
+    "five words a tile": geometry(2, rows=17, cols=37, port_bytes=8, dram_bytes=32),
 }
 
 
-def share(processor=0, rows=1 << 20, tiles=1 << 20, **fields):
-    return machine.Assign(processor=processor, rows=rows, tiles=tiles, **fields)
+PLENTY = 1 << 14
+
+
+def share(rows=PLENTY, tiles=PLENTY):
+    """Gives processor 0 a share, which has no offsets."""
+    return machine.Begin(tiles=tiles), machine.Share(count=machine.Operand(rows), size=rows)
+
+
+def second_member(rows=PLENTY, **offsets):
+    """Gives processor 1 a share with these offsets of `Share`, and processor 0 as many rows."""
+    begin = machine.Begin(every=2, tiles=PLENTY)
+    return begin, machine.Share(count=machine.Operand(2 * rows), processors=2, size=rows, **offsets)
+
+
+def second_group(rows=PLENTY, tiles=PLENTY, **offsets):
+    """Gives processor 1 a share with these offsets of `Begin`, and gates processor 0."""
+    return machine.Begin(groups=2, tile_step=-tiles, **offsets), share(rows)[1]
 
 
 def raw_binary(g, instructions, dram_bytes=DRAM_BYTES):

@@ -124,15 +124,16 @@ def test_a_processor_is_gated_between_tiles_that_follow_closely(g):
     """All accumulators are written first. Then the last processor drops out and comes back, with no wait."""
     last, shape = g.processors - 1, {"planes": 1, "taps": 1, "last_channels": 1, "rows": g.rows}
     gather = {"rows": g.rows, "span": g.rows, "x_limit": 1000, "width": 1000, "height": 1}
-    body = [share(index, source_0=index, target=index * g.rows * g.slot_words) for index in range(g.processors)]
+    offsets = {"source_0": 1, "target": g.rows * g.slot_words}
+    body = [machine.Begin(groups=g.processors, tiles=20 + last, tile_step=1, **offsets), share()[1]]
     body += [transfer(machine.Load, g, 0, 100), machine.Fill(length=16, step=1, waits=ALL), machine.Gather(**gather)]
     body += [machine.Multiply(**shape, tiles=20, waits=ALL), machine.Multiply(**shape, keep=Operand(1), row_zero=5)]
-    for index, rows in enumerate((0, 99, 0)):
+    for index, tiles_done in enumerate((20, 0, 20)):
         body += [
-            share(last, rows=rows),
+            machine.Step(updates=(Update(machine.TILES_DONE, 0, tiles_done),)),
             machine.Multiply(**shape, keep=Operand(1), column=Operand(index), column_zero=-7),
         ]
-    body += [share(last, target=last * g.rows * g.slot_words)]
+    body += [machine.Step(updates=(Update(machine.TILES_DONE, 0, 0),))]
     scale = {"multiplier": 1, "shift": 9, "channel_high": g.cols}
     body += [
         machine.Store(rows=g.rows, row_stride=g.slot_words, waits=ALL, **scale),

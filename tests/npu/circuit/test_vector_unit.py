@@ -108,7 +108,7 @@ def dispatched(instruction):
 
 
 def run_both(g, program, left=WHOLE):
-    bench = Bench(g, share(**left), *program)
+    bench = Bench(g, *share(**left), *program)
     seen = Rig(g).run(program, bench.columns[0], bench.sums[0], left)
     return seen, bench.run().sums[0, :ENTRIES]
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from support.assembly import assemble, geometry, raw_binary, share
+from support.assembly import assemble, geometry, raw_binary, second_member, share
 from support.transfers import whole_words
 
 from gridbeat.npu import machine
@@ -32,7 +32,7 @@ def hasty(instruction, **fields):
 
 
 def hazards(*body, channels=16):
-    binary = assemble(G, share(rows=1), *body)
+    binary = assemble(G, *share(rows=1), *body)
     found = find_hazards(replace(binary, outputs={"y": Placed(OUTPUT * G.word_bytes, (1, 1, 1, channels))}))
     return {finding.rpartition(": ")[0] for finding in found}
 
@@ -64,7 +64,7 @@ def hazards(*body, channels=16):
         ([LOAD, FILL, VECTOR, STORE, VECTOR, SAVE], "accumulators: write after read"),
         ([LOAD, FILL, VECTOR, STORE, hasty(VECTOR, accumulator=Operand(1)), SAVE], "accumulators: a bank is shared"),
         ([LOAD, replace(FILL, source=Operand(-1)), VECTOR, STORE, SAVE], "buffer: data from outside it is used"),
-        ([share(1), LOAD, FILL, VECTOR, STORE, SAVE], "buffer: two processors write one byte"),
+        ([*second_member(1), LOAD, FILL, VECTOR, STORE, SAVE], "buffer: two processors write one byte"),
         (
             [LOAD, FILL, replace(VECTOR, rows=2), replace(STORE, accumulator=Operand(1)), SAVE],
             "accumulators: a result past the share's rows or tiles is used",

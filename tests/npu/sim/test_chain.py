@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support.assembly import GEOMETRIES, Bench, geometry, share
+from support.assembly import GEOMETRIES, Bench, geometry, second_member, share
 
 from gridbeat.npu import machine
 from gridbeat.npu.machine import Operand
@@ -35,7 +35,7 @@ def test_the_simulator_gives_the_worked_example():
         **{"weights": Operand(20), "length": 4, "strip_rows": 3, "strip_width": 2, "interleaved": True},
         **{"twin_columns": 1, "twin_x": 2, "twin_source": 2, "twin_accumulator": 1},
     )
-    bench = Bench(geometry(), share(), chain)
+    bench = Bench(geometry(), *share(), chain)
     bench.columns[0, :12, 0] = [1, 2, 10, 20, 3, 4, 30, 40, 5, 6, 50, 60]
     bench.columns[0, 20:24, 0] = [1, 2, 3, 4]
     assert bench.run().sums[0, :4, 0].tolist() == [30, 300, 50, 500]
@@ -116,17 +116,17 @@ def test_a_chain_gives_what_its_registers_would(g, twins, kernel, stride, strip_
         twin_source=twin_y * pitch + twin_x * g.tiles_per_slot,
         twin_accumulator=twin_rows * columns + twin_columns,
     )
-    bench = Bench(g, share(y=3), chain)
+    bench = Bench(g, *second_member(y=3), chain)
     # The weights that pad a kernel row are noise too, so the simulator must multiply by them as the PEs do.
-    outputs = stepped(chain, g, bench.columns[0].astype(np.int64), share_y=3)
+    outputs = stepped(chain, g, bench.columns[1].astype(np.int64), share_y=3)
     assert len(outputs) == groups * rows * columns
-    expected = bench.sums[0].copy()
+    expected = bench.sums[1].copy()
     for entry, value in outputs.items():
         expected[entry] = value + chain.keep.offset * expected[entry]
-    np.testing.assert_array_equal(bench.run().sums[0], expected)
+    np.testing.assert_array_equal(bench.run().sums[1], expected)
 
 
 def test_a_strip_larger_than_the_hosts_working_space_goes_in_bands():
     chain = machine.Chain(rows=5, width=1, height=9, pitch=2, strip_rows=9, strip_width=30000, stride_y=2)
-    bench = Bench(geometry(), share(), chain).run()
+    bench = Bench(geometry(), *share(), chain).run()
     np.testing.assert_array_equal(bench.sums[0, :5], bench.columns[0, :17:4] * bench.columns[0, 0].astype(int))

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support.assembly import GEOMETRIES, Bench, geometry, share
+from support.assembly import GEOMETRIES, Bench, geometry, second_member, share
 
 from gridbeat.activation import ActivationUnit, Mode
 from gridbeat.fixedpoint import Rounding, rescale
@@ -23,7 +23,7 @@ def test_multiply_sums_products_less_their_zero_points(g, planes, taps, last, st
     last, rows = last or g.slot_channels, g.rows - 1
     shape = {"planes": planes, "taps": taps, "last_channels": last, "tiles": 3, "tile_stride": 50, "rows": rows}
     places = {"row": Operand(2), "column": Operand(5), "column_step": step, "accumulator": Operand(7)}
-    bench = Bench(g, share(), machine.Multiply(**shape, **places, keep=Operand(keep), row_zero=127, column_zero=-128))
+    bench = Bench(g, *share(), machine.Multiply(**shape, **places, keep=Operand(keep), row_zero=127, column_zero=-128))
     entries = bench.rows[0, :rows, 2 : 2 + planes * taps].astype(int)
     left = np.hstack([entries[:, :-taps].reshape(rows, -1), entries[:, -taps:, :last].reshape(rows, -1)]) - 127
     expected = bench.sums[0].copy()
@@ -39,7 +39,7 @@ def test_multiply_sums_products_less_their_zero_points(g, planes, taps, last, st
 def test_multiply_takes_a_window_from_inside_a_row_and_spaces_its_sums(g, planes, first_byte, entry_bytes, last):
     window = {"first_byte": first_byte, "entry_bytes": entry_bytes, "last_channels": last, "tap_entries": 5}
     places = {"row": Operand(2), "accumulator": Operand(7), "spacing": 3, "tile_stride": 50}
-    bench = Bench(g, share(), machine.Multiply(planes=planes, taps=2, tiles=2, rows=g.rows, **window, **places))
+    bench = Bench(g, *share(), machine.Multiply(planes=planes, taps=2, tiles=2, rows=g.rows, **window, **places))
     whole, rest = np.split(bench.rows[0, :, 2:].astype(int), [2 * (planes - 1)], axis=1)
     taps = [rest[:, 5 * tap :, : entry_bytes or None].reshape(g.rows, -1)[:, first_byte:][:, :last] for tap in (0, 1)]
     left, expected = np.hstack([whole.reshape(g.rows, -1), *taps]), bench.sums[0].copy()
@@ -50,10 +50,13 @@ def test_multiply_takes_a_window_from_inside_a_row_and_spaces_its_sums(g, planes
 
 def test_a_processor_with_no_rows_or_no_tiles_left_is_gated():
     done = machine.Step(updates=(machine.Update(machine.ROWS_DONE, 0, 4), machine.Update(machine.TILES_DONE, 0, 2)))
-    shares = share(0, rows=4), share(1, tiles=2), share(2, rows=5, tiles=3)
-    bench = Bench(geometry(processors=3), *shares, done, machine.Multiply())
+    shares = (
+        machine.Begin(groups=2, every=2, tiles=2, tile_step=-1),
+        machine.Share(count=Operand(5), processors=2, size=1),
+    )
+    bench = Bench(geometry(processors=4), *shares, done, machine.Multiply())
     before = bench.sums.copy()
-    assert (bench.run().sums != before).any(axis=(1, 2)).tolist() == [False, False, True]
+    assert (bench.run().sums != before).any(axis=(1, 2)).tolist() == [False, False, True, False]
 
 
 @on_each_geometry
@@ -71,14 +74,14 @@ def test_pool_leaves_out_the_taps_outside_the_image(g, maximum, keep):
     pool = machine.Pool(
         groups=groups, rows=3, columns=4, maximum=maximum, keep=Operand(keep), **window, **image, **strides
     )
-    bench = Bench(g, share(y=2), pool)
-    pixels = bench.columns[0, : 5 * pitch].reshape(5, 6, -1, g.cols).astype(int) - 17
-    expected = bench.sums[0].copy()
+    bench = Bench(g, *second_member(y=2), pool)
+    pixels = bench.columns[1, : 5 * pitch].reshape(5, 6, -1, g.cols).astype(int) - 17
+    expected = bench.sums[1].copy()
     for entry, (group, r, c) in enumerate(itertools.product(range(groups), range(3), range(4))):
         places = itertools.product((2 * r - 2, 2 * r + 1), (3 * c - 1, 3 * c + 1, 3 * c + 3))
         taps = [pixels[y, x, group] for y, x in places if 0 <= y < 5 and 0 <= x < 6] + keep * [expected[entry]]
         expected[entry] = np.max([np.full(g.cols, -256), *taps], axis=0) if maximum else sum(taps)
-    np.testing.assert_array_equal(bench.run().sums[0], expected)
+    np.testing.assert_array_equal(bench.run().sums[1], expected)
 
 
 @on_each_geometry
@@ -92,7 +95,7 @@ def test_a_term_is_rescaled_clamped_activated_and_merged(g, merge, mode, alpha):
     term = {"zero_point": -9, "multiplier": -1234567890, "shift": 44, "offset": 77, "low": -7000, "high": 6000}
     function = {"activate": mode is not None, "mode": mode or 0, "alpha": alpha}
     bench = Bench(
-        g, share(), machine.Vector(**shape, **term, **function, keep=Operand(merge is not None), merge=merge or 0)
+        g, *share(), machine.Vector(**shape, **term, **function, keep=Operand(merge is not None), merge=merge or 0)
     )
     places = [3 + group + 40 * r + 4 * c for group in range(groups) for r in range(3) for c in range(5)]
     x = bench.columns[0, places].astype(int)
@@ -107,7 +110,7 @@ def test_a_term_is_rescaled_clamped_activated_and_merged(g, merge, mode, alpha):
 @on_each_geometry
 def test_an_activating_term_leaves_the_columns_past_its_channels(g):
     term = {"multiplier": 1 << 30, "shift": 50, "low": -999, "high": 999, "activate": True, "mode": Mode.RELU}
-    bench = Bench(g, share(), machine.Vector(**term, channels=g.cols - 2))
+    bench = Bench(g, *share(), machine.Vector(**term, channels=g.cols - 2))
     expected = bench.sums[0, 0].copy()
     expected[:-2] = np.maximum(bench.columns[0, 0, :-2], 0)
     np.testing.assert_array_equal(bench.run().sums[0, 0], expected)
@@ -123,7 +126,7 @@ def test_softmax_is_the_activation_units(g):
     channels, passes = 5 * g.cols - 2, dict.fromkeys(["find_maximum", "exponentiate", "add_up", "divide"], True)
     stride = 3 * g.tiles_per_slot
     softmax = machine.Softmax(plane_stride=stride, rows=3, channels=channels, multiplier=1500000000, shift=43, **passes)
-    bench = Bench(g, share(), softmax).run()
+    bench = Bench(g, *share(), softmax).run()
     x = bench.columns[0, : 5 * stride].reshape(5, 3, -1).transpose(1, 0, 2).reshape(3, -1)[:, :channels]
     found = bench.sums[0, :15].reshape(5, 3, -1).transpose(1, 0, 2).reshape(3, -1)[:, :channels]
     np.testing.assert_array_equal(found, softmax_of(x))
@@ -137,6 +140,6 @@ def test_softmax_keeps_each_pixels_maximum_and_sum_from_part_to_part():
     maxima = part(0, keep=0, find_maximum=True), part(1, find_maximum=True)
     sums = (part(number, exponentiate=True, add_up=True) for number in (0, 1))
     quotients = part(0, divide=True), part(1, exponentiate=True, divide=True)
-    bench = Bench(geometry(), share(), *maxima, *sums, *quotients).run()
+    bench = Bench(geometry(), *share(), *maxima, *sums, *quotients).run()
     x, found = (np.hstack([memory[0, :3], memory[0, 3:6]]) for memory in (bench.columns, bench.sums))
     np.testing.assert_array_equal(found, softmax_of(x))

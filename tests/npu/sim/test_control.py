@@ -62,7 +62,6 @@ WRAPPING = {"rows": 3, "x_limit": 2, "taps": 3, "width": 9, "height": 9, "span":
 @pytest.mark.parametrize(
     ("instruction", "complaint"),
     [
-        (machine.Assign(processor=1), "processor that the chip does not have"),
         (machine.Begin(groups=2), "more processors"),
         (machine.Begin(channel_step=17), "more channels"),
         (machine.Share(processors=2), "last begin"),
@@ -112,15 +111,15 @@ WRAPPING = {"rows": 3, "x_limit": 2, "taps": 3, "width": 9, "height": 9, "span":
     ],
 )
 def test_a_fault_names_its_instruction(instruction, complaint):
-    with pytest.raises(ProgramError, match=f"instruction 3, .*{complaint}.*: {type(instruction).__name__}"):
-        Bench(G, share(), instruction).run()
+    with pytest.raises(ProgramError, match=f"instruction 4, .*{complaint}.*: {type(instruction).__name__}"):
+        Bench(G, *share(), instruction).run()
 
 
 def test_reading_outside_the_buffer_is_no_fault():
     far = Operand((1 << 31) - 1)
     save = whole_words(machine.Save, G, 32000, 2, buffer=Operand(-1))
     gather = machine.Gather(source=far, x_limit=1, width=1, height=1)
-    bench = Bench(G, share(), machine.Fill(source=Operand(-1), length=2, step=1), gather, save).run()
+    bench = Bench(G, *share(), machine.Fill(source=Operand(-1), length=2, step=1), gather, save).run()
     assert bench.columns[0, 1].tolist() == bench.dram[32016:32032].tolist() == bench.buffer[0].tolist()
 
 
@@ -141,10 +140,10 @@ def drawn(kind, draw):
 @pytest.mark.parametrize("g", GEOMETRIES.values(), ids=GEOMETRIES)
 def test_no_instruction_writes_beside_a_memory(g):
     draw, outcomes = random.Random(4), set()
-    simulator = Simulator(assemble(g, share(), machine.Wait()), scramble=5)
+    simulator = Simulator(assemble(g, *share(), machine.Wait()), scramble=5)
     for kind in machine.KINDS[machine.Load.opcode :] * 150:
-        simulator.dram[192:256] = np.frombuffer(machine.encode([drawn(kind, draw)]), np.uint8)
-        simulator.dram[:192], simulator.dram[256:320] = simulator.binary.image[:192], simulator.binary.image[256:320]
+        simulator.dram[256:320] = np.frombuffer(machine.encode([drawn(kind, draw)]), np.uint8)
+        simulator.dram[:256], simulator.dram[320:384] = simulator.binary.image[:256], simulator.binary.image[320:384]
         try:
             simulator.run({})
             outcomes.add((kind, "ran"))

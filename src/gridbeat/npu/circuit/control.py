@@ -47,7 +47,7 @@ def dispatch_signature(geometry: Geometry) -> wiring.Signature:
     are the registers of those roles. They and each `deal` have taken effect a cycle before the next instruction comes.
     `clear` comes with the start of a run.
     """
-    shapes = {"clear": 1, "push": len(machine.Engine), "assign": 1, "instruction": dispatched_layout()}
+    shapes = {"clear": 1, "push": len(machine.Engine), "instruction": dispatched_layout()}
     shapes |= {"rows_done": signed(32), "tiles_done": signed(32), "deal": deal_layout(geometry)}
     return wiring.Signature({name: Out(shape) for name, shape in shapes.items()})
 
@@ -111,7 +111,7 @@ class Control(wiring.Component):
             drive(m, queue, push=push[engine], instruction=narrowed(sent, engine))
             drive(m, queue, needed=self._needed, all_finished=finished)
         drive(m, self.dispatch, clear=self.run.start, push=push, instruction=sent, deal=dealer.deal)
-        drive(m, self.dispatch, assign=going & kinds[machine.Assign], rows_done=registers.copy_of(machine.ROWS_DONE))
+        drive(m, self.dispatch, rows_done=registers.copy_of(machine.ROWS_DONE))
         drive(m, self.dispatch, tiles_done=registers.copy_of(machine.TILES_DONE))
         return m
 

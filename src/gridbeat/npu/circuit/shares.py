@@ -88,7 +88,4 @@ class Shares(wiring.Component):
             m.d.sync += [share.size.eq(0), grouped.eq(0)]
         with m.If(joins):
             m.d.sync += grouped.eq(1)
-        assign = view(machine.Assign, self.dispatch.instruction)
-        with m.If(self.dispatch.assign & (assign.processor == self.number)):
-            m.d.sync += [share[name].eq(-1 if name == "size" else getattr(assign, name)) for name, _ in share.shape()]
         return share

@@ -109,8 +109,7 @@ class StorePort(wiring.Component):
         shape = signed(len(store.inner) + len(store.channel_high) + 2)
         moved = loops.cursor("channel", shape, [0, Mux(store.spread, -store.channel_high, 0), 0, g.cols, 0])
         channel = register(m, moved + share_channel + store.channel_shift, "channel", shape)
-        origin = (loops.numbers[0] - 1) * -g.word_bytes + Mux(store.transpose, loops.numbers[2] - 1, 0)
-        origin = register(m, origin, "origin")
+        origin = register(m, (loops.numbers[0] - 1) * -g.word_bytes, "origin")
         low, high = register(m, store.channel_low, "channel_low"), register(m, store.channel_high, "channel_high")
 
         # Channel c goes to byte c + origin of this word.

@@ -102,10 +102,6 @@ class Geometry:
         """Cycles in which a processor's activation units take one value from every column."""
         return ceil_div(self.cols, self.activation_lanes)
 
-    def beats(self, words: int, aligned: bool = True) -> int:
-        """DRAM beats that cover a run of words, which may start anywhere in a beat unless it is `aligned`."""
-        return ceil_div((words + (0 if aligned else self.dma_ports - 1)) * self.word_bytes, self.beat_bytes)
-
 
 def _place(processor: int, dma_spacing: int) -> int:
     return processor + processor // (dma_spacing - 1) + 1

@@ -55,8 +55,6 @@ def _compiled(digest: str) -> Any:
             if opcode == opcodes.WAIT:
                 if decode.wait(code, registers).halt:
                     return True
-            elif opcode == opcodes.ASSIGN:
-                steering.assign(decode.assign(code, registers), state.shares)
             elif opcode == opcodes.BEGIN:
                 steering.begin(decode.begin(code, registers), g, control, state.shares)
             elif opcode == opcodes.SHARE:

@@ -13,17 +13,6 @@ UPDATE_FIELDS = len(fields(machine.Update))
 
 
 @inlined
-def assign(i: Fields, shares: Array) -> None:
-    if i.processor >= len(shares):
-        raise Fault("names a processor that the chip does not have")
-    share = shares[i.processor]
-    share.rows, share.tiles, share.x, share.y = i.rows, i.tiles, i.x, i.y
-    share.source_0, share.source_1, share.source_2 = i.source_0, i.source_1, i.source_2
-    share.target, share.channel = i.target, i.channel
-    share.size = 1 << 31
-
-
-@inlined
 def step(i: Fields, control: Any, registers: Array, loops: Array) -> None:
     if i.updates > machine.UPDATES_PER_STEP:
         raise Fault("has too many updates")

@@ -101,7 +101,7 @@ def store_sums(
     row_entries = 1 if i.spread else i.inner
     _check_requantising(i, g, tiles, ((tiles - 1) * i.rows + rows) * row_entries)
     lowest, highest = as64(i.low - i.zero_point), as64(i.high - i.zero_point)
-    row_bytes = i.row_stride * g.word_bytes + i.transpose
+    row_bytes = i.row_stride * g.word_bytes
     journalled = len(journal) > 1
     for tile in range(tiles):
         plane, group = tile // i.groups, tile % i.groups
@@ -113,7 +113,7 @@ def store_sums(
                 first, last = max(i.channel_low - channel, 0), min(i.channel_high - channel, g.cols - column, LANES)
                 if first >= last:
                     continue
-                if channel + last + i.transpose * (rows - 1) > g.slot_words * g.word_bytes:
+                if channel + last > g.slot_words * g.word_bytes:
                     raise Fault("writes outside a slot")
                 slot = wrapped(i.target + share.target + plane * i.plane_stride + index * i.inner_stride)
                 to = slot * g.word_bytes + channel

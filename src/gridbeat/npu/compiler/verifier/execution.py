@@ -129,8 +129,6 @@ def executions(binary: Binary) -> Iterator[Execution]:
         match i:
             case machine.Wait() if i.halt:
                 return
-            case machine.Assign():
-                shares[i.processor] = Dealt(*(getattr(i, name, 1 << 31) for name in Dealt._fields))
             case machine.Begin():
                 begin, shares = i, {}
             case machine.Share():

@@ -7,7 +7,6 @@ The accumulators of tiles and rows past those that the share has left end up uns
 
 from gridbeat.npu.machine.base import Instruction
 from gridbeat.npu.machine.instructions.add import Add as Add
-from gridbeat.npu.machine.instructions.assign import Assign as Assign
 from gridbeat.npu.machine.instructions.begin import Begin as Begin
 from gridbeat.npu.machine.instructions.chain import Chain as Chain
 from gridbeat.npu.machine.instructions.fetch import Fetch as Fetch
@@ -27,7 +26,7 @@ from gridbeat.npu.machine.instructions.vector import Vector as Vector
 from gridbeat.npu.machine.instructions.wait import Wait as Wait
 
 KINDS: tuple[type[Instruction], ...] = (
-    *(Wait, Assign, Begin, Share, Step, Repeat, Mark),
+    *(Wait, Begin, Share, Step, Repeat, Mark),
     *(Fetch, Load, Save),
     *(Fill, Gather, Store, Add),
     *(Multiply, Chain, Pool, Vector, Softmax),

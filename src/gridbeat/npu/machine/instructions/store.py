@@ -29,8 +29,7 @@ class Store(PortInstruction, Requantising):
 
     A round writes the slot at `target` + the share's target + p * `plane_stride` + r * `row_stride` +
     i * `inner_stride`. Column j has the channel c = j + g * cols + the share's channel + `channel_shift`, less
-    i * `channel_high` with `spread`. It is written if `channel_low` <= c < `channel_high`: to byte c of the slot,
-    or with `transpose` to byte c + r.
+    i * `channel_high` with `spread`. It is written if `channel_low` <= c < `channel_high`, to byte c of the slot.
 
     With `looks_up`, each value is replaced by its entry in the column's table number `table`.
     """
@@ -43,7 +42,6 @@ class Store(PortInstruction, Requantising):
     inner: int = positive(15)
     inner_stride: int = signed(32)
     spread: bool = flag()
-    transpose: bool = flag()
     channel_shift: int = signed(11)
     channel_low: int = unsigned(10)
     channel_high: int = unsigned(10)

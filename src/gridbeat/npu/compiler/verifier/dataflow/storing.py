@@ -27,7 +27,7 @@ def store(i: Fields, g: Geometry, processor: Processor, m: Memories) -> None:
     slot = i.target + processor.share.target + tile // i.groups * i.plane_stride + r * i.row_stride
     channel = column + tile % i.groups * g.cols + processor.share.channel + i.channel_shift
     channel = channel - i.spread * index * i.channel_high
-    targets = (slot + index * i.inner_stride) * g.word_bytes + channel + i.transpose * r
+    targets = (slot + index * i.inner_stride) * g.word_bytes + channel
     written = np.broadcast_to((i.channel_low <= channel) & (channel < i.channel_high), targets.shape)
     needed = written.copy()
     needed[written] = m.buffer.write(targets[written])
