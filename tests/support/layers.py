@@ -22,6 +22,18 @@ def depthwise(size, channels, kernel=3, multiplier=1, **more):
     return convolution(size, channels, channels * multiplier, kernel, groups=channels, **more)
 
 
+def pooling(size, channels, kernel, stride, maximum):
+    """(segment, inputs) of one padded pool."""
+    builder = Builder(0)
+    x, output = (
+        builder.input((1, *size, channels)),
+        builder.tensor((1, *(-(-side // stride) for side in size), channels)),
+    )
+    window = graph.Window((kernel,) * 2, (stride,) * 2, (1, 1), ((kernel - 1) // 2,) * 2)
+    pool = graph.Pool(x, output, window, maximum, x.zero_point, builder.requantise(output, 200, False))
+    return builder.finish(builder.add("pool", pool))
+
+
 def checked(network, chip, options=None):
     """Compiles, and requires the simulator to give the reference's outputs from memories full of noise."""
     segment, inputs = network

@@ -13,8 +13,10 @@ def _operand(operand: machine.Operand) -> str:
     return f"r{operand.register}{operand.offset:+}" if operand.offset else f"r{operand.register}"
 
 
-def _update(update: machine.Update) -> str:
+def _update(update: machine.Preset) -> str:
     text = f"r{update.target}={_operand(machine.Operand(update.amount, update.source))}"
+    if not isinstance(update, machine.Update):
+        return text
     return f"{'carry:' * update.on_carry}{text}{f'%{update.limit}' if update.limit else ''}"
 
 
@@ -24,7 +26,7 @@ def _arguments(instruction: machine.Instruction) -> Iterator[str]:
         value = getattr(instruction, field.name)
         if value == field.default or field.name == "waits":
             continue
-        if field.name == "updates":
+        if "item" in field.metadata:
             yield from map(_update, value)
         elif isinstance(value, machine.Operand):
             yield f"{field.name}={_operand(value)}"

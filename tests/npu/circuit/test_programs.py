@@ -80,6 +80,17 @@ def test_repeats_nest_to_their_limit_and_registers_carry_and_wrap(g):
     check(assemble(g, *body))
 
 
+def test_begin_clears_and_presets_registers(g):
+    """Each register's value is the address of a word that is saved."""
+    body = [transfer(machine.Load, g, 0, 200)]
+    for count in range(machine.PRESETS_PER_BEGIN + 1):
+        presets = tuple(machine.Preset((3 * index + count) % 7, 6 - index, 7 + index) for index in range(count))
+        body += [machine.Step(updates=tuple(Update(number, 0, 10 * number) for number in range(1, 7)))]
+        body += [machine.Begin(groups=min(g.processors, 2), cleared=5 - count, presets=presets)]
+        body += [transfer(machine.Save, g, 300 + 7 * count + n, 1, buffer=Operand(0, n)) for n in range(6, -1, -1)]
+    check(assemble(g, *body))
+
+
 def test_random_fills_products_additions_and_stores(g):
     if g.buffer_words < 2 * NOISE_WORDS:
         pytest.skip("the buffer is too small")
@@ -157,8 +168,8 @@ def random_job(g, rng, number):
     store = {"rows": size + 1, "row_stride": slot, "multiplier": 1, "shift": 6, "channel_high": g.slot_channels}
     earlier = Waits(landmarks=draw(1, 15) | 1 << machine.Engine.DMA)
     return [
-        machine.Step(updates=(Update(1, 0, 0), Update(5, 0, draw(1, 3 * every * (size + 1))))),
         machine.Begin(
+            **{"cleared": 1, "presets": (machine.Preset(5, 0, draw(1, 3 * every * (size + 1))),)},
             **{"groups": groups, "every": every, "tiles": draw(1, groups + 1), "tile_step": 1, **offsets[0]},
             **{"target": every * place, "channel_step": g.cols, "plane_stride": plane},
             waits=Waits(0, *(int(rng.choice([0, 1, machine.NO_WAIT])) for _ in range(3))),

@@ -38,14 +38,19 @@ def test_one_program_serves_any_count_of_pixels(count):
     segment, inputs = convolution((10, 20), 8, 32, kernel=3)
     binary = checked((segment, inputs), FOUR_BY_32, Options(fusion="off")).binary
     (share,) = (each for each in binary.instructions if isinstance(each, machine.Share))
-    updates = [update for each in binary.instructions if isinstance(each, machine.Step) for update in each.updates]
-    (setting_count,) = (update for update in updates if update.target == share.count.register)
+    (begin,) = (each for each in binary.instructions if isinstance(each, machine.Begin))
+    (setting_count,) = (preset for preset in begin.presets if preset.target == share.count.register)
     assert setting_count.amount == 200
     setting_count.amount = count
     (outputs,) = Simulator(replace(binary)).run(inputs).values()
     (expected,) = reference.run_segment(segment, inputs).values()
     np.testing.assert_array_equal(outputs.reshape(200, -1)[:count], expected.reshape(200, -1)[:count])
     assert not outputs.reshape(200, -1)[count:].any()
+
+
+def test_a_job_spends_no_step_on_its_first_values_and_one_on_each_round():
+    compiled = checked(convolution((10, 20), 8, 16), EDGE, Options(fusion="off"))
+    assert [step.closes for step in instructions(compiled, machine.Step)] == [True]
 
 
 def test_a_balanced_split_is_even_and_shares_out_filters_too():

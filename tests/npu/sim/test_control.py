@@ -23,6 +23,13 @@ def test_repeats_nest_and_updates_carry():
     assert bench.registers[:8].tolist() == [0, 0, 0, 36 % 5, 36 // 5 % 2, 36 // 10, 1 << 30, 101]
 
 
+def test_begin_clears_the_first_registers_and_then_presets_some():
+    ones = machine.Step(updates=tuple(Update(number, 0, 1) for number in range(1, 7)))
+    presets = machine.Preset(2, 6, 10), machine.Preset(3, 4, 20), machine.Preset(0, 0, 30), machine.Preset(7, 2, -40)
+    bench = Bench(G, ones, machine.Begin(cleared=4, presets=presets)).run()
+    assert bench.registers[:8].tolist() == [0, 0, 11, 20, 0, 1, 1, -29]
+
+
 def test_every_run_starts_with_registers_at_zero():
     assert Bench(G, machine.Step(updates=(Update(3, 3, 1),))).run().run().registers[3] == 1
 

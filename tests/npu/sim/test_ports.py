@@ -124,9 +124,9 @@ def test_store_writes_only_the_chosen_bytes(g, form, per_channel):
         "looked up": {"looks_up": True, "table": 1, "channel_shift": -1, "channel_high": g.cols},
         "spread": {"spread": True, "channel_shift": -1, "channel_high": 2},
     }[form]
-    store, assign = machine.Store(**fields), *share(rows=3, tiles=max(g.tiles_per_slot + 1, 2), target=7, channel=1)
-    bench = Bench(g, assign, store)
-    bench.settings[0, :, 8] = np.random.default_rng(0).integers(52, 58, bench.settings[0, :, 8].shape)
+    store, left = machine.Store(**fields), {"rows": 3, "tiles": max(g.tiles_per_slot + 1, 2), "target": 7}
+    bench = Bench(g, *second_group(**left, channel_step=1), store)
+    bench.settings[1, :, 8] = np.random.default_rng(0).integers(52, 58, bench.settings[1, :, 8].shape)
     expected = stored(store, g, bench, **left, channel=1)
     assert (expected != bench.buffer.ravel()).any()
     np.testing.assert_array_equal(bench.run().buffer.ravel(), expected)
@@ -178,7 +178,7 @@ def test_writes_lists_what_each_store_and_save_wrote():
     save = whole_words(machine.Save, geometry(), DATA_BYTE, 2, buffer=Operand(3), length_left=Operand(1))
     bench = Bench(geometry(), *share(), machine.Repeat(count=2), store, again, save)
     first, second, saved = bench.simulator.writes({})
-    assert [written[:3] for written in (first, second, saved)] == [(4, 4, "buffer"), (4, 6, "buffer"), (6, 8, "dram")]
+    assert [written[:3] for written in (first, second, saved)] == [(5, 5, "buffer"), (5, 7, "buffer"), (7, 9, "dram")]
     assert first.addresses.tolist() == [49, 50, 81, 82] == (second.addresses - 160).tolist()
     assert first.values.tolist() == rescale(bench.sums[0, :2, 1:3], 1, 24, Rounding.ONCE).ravel().tolist()
     assert saved.addresses.tolist() == list(range(DATA_BYTE, DATA_BYTE + 16))

@@ -70,7 +70,7 @@ class Control(wiring.Component):
         m = Module()
         reading, next_index = Signal(), Signal(INDEX_BITS)
         word = self._program_memory(m, reading, next_index)
-        wait, step = Fields(machine.Wait, word), Fields(machine.Step, word)
+        wait = Fields(machine.Wait, word)
         booting = history(m, self.run.start, 1, "booting")[1]
         decoding = history(m, reading, 1, "decoding")[1]
         waits_for_boot, has_turn, lingering = Signal(), Signal(), Signal()
@@ -84,14 +84,15 @@ class Control(wiring.Component):
         push = wire(m, Mux(going, engines, 0) | booting << machine.Engine.DMA, "push", len(machine.Engine))
         dispatched = self._count_dispatches(m, wait, push, decoding, going & kinds[machine.Begin])
 
-        registers = RegisterFile(m, clear=self.run.start)
-        instruction = pack(dispatched_layout(), word=word, operands=Cat(*registers.operands(word, decoding)))
+        registers = RegisterFile(m, self.run.start, word, decoding)
+        instruction = pack(dispatched_layout(), word=word, operands=Cat(*registers.operands()))
         running, deals = has_turn | lingering, kinds[machine.Begin] | kinds[machine.Share]
-        updated = registers.run_updates(step, decoding, running & kinds[machine.Step])
+        updates = kinds[machine.Begin] | kinds[machine.Step]
+        updated = registers.run_updates(running & updates)
         m.submodules.dealer = dealer = Dealer(self._geometry)
         drive(m, dealer, instruction=instruction, decoding=decoding, running=running & deals)
         drive(m, dealer, begins=kinds[machine.Begin], shares=kinds[machine.Share])
-        unfinished = wire(m, kinds[machine.Step] & ~updated | deals & ~dealer.finished, "unfinished")
+        unfinished = wire(m, updates & ~updated | deals & ~dealer.finished, "unfinished")
         booted = waits_for_boot & (finished[machine.Engine.DMA] == dispatched[machine.Engine.DMA])
         leaving = wire(m, (going | lingering) & ~unfinished, "leaving")
         self._follow_repeats(m, word, kinds, leaving, next_index, waits_for_boot)

@@ -3,27 +3,35 @@
 from dataclasses import fields
 from typing import Any
 
-from amaranth import Module, Mux, Signal, signed
+from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib.memory import Memory
 
 from gridbeat.npu import machine
-from gridbeat.npu.circuit.formats import Fields, dispatched_layout, operand_names
+from gridbeat.npu.circuit.formats import Fields, dispatched_layout, is_kind, operand_names
 from gridbeat.npu.circuit.parts import drive, register, select, wire
 from gridbeat.npu.machine.geometry import REGISTERS
 
 UPDATE_FIELDS = [field.name for field in fields(machine.Update)]
+PRESET_FIELDS = [field.name for field in fields(machine.Preset)]
 
 
 class RegisterFile:
-    """A register that has not been written since the start reads as zero, as register 0 does."""
+    """A register that has not been written since it was cleared reads as zero, as register 0 does.
 
-    def __init__(self, m: Module, clear: Any) -> None:
-        self._m, self._clear = m, clear
+    `clear` clears all, and `Begin` some as it is decoded. `word` is the instruction, from the cycle with `decoding` on.
+    """
+
+    def __init__(self, m: Module, clear: Any, word: Any, decoding: Any) -> None:
+        self._m, self._clear, self._word, self._decoding = m, clear, word, decoding
+        self._begins = wire(m, is_kind(word, machine.Begin), "begins")
+        last = Fields(machine.Begin, word).cleared
+        cleared = Cat(clear | decoding & self._begins & (last >= number) for number in range(REGISTERS))
+        self._cleared = wire(m, cleared, "cleared")
         m.submodules.registers = self._memory = Memory(shape=signed(32), depth=REGISTERS, init=[])
         self._write = self._memory.write_port()
         self._written = Signal(REGISTERS, name="written")
         newly = (self._write.en << self._write.addr) & ((1 << REGISTERS) - 2)
-        m.d.sync += self._written.eq(Mux(clear, 0, self._written | newly))
+        m.d.sync += self._written.eq((self._written | newly) & ~self._cleared)
 
     def read(self, number: Any, name: str) -> Any:
         port = self._memory.read_port(domain="comb")
@@ -33,30 +41,35 @@ class RegisterFile:
     def copy_of(self, number: int) -> Signal:
         copy = Signal(signed(32), name=f"register{number}")
         written = self._write.en & (self._write.addr == number)
-        self._m.d.sync += copy.eq(Mux(self._clear, 0, Mux(written, self._write.data, copy)))
+        self._m.d.sync += copy.eq(Mux(self._cleared[number], 0, Mux(written, self._write.data, copy)))
         return copy
 
-    def operands(self, word: Any, decoding: Any) -> list[Any]:
+    def operands(self) -> list[Any]:
         """The value of each kind's first operand, its second and so on, from the cycle after `decoding`."""
-        values = []
+        values, word, decoding = [], self._word, self._decoding
         for place in range(dispatched_layout()["operands"].shape.length):
             number, offset = (_operand_field(word, place, suffix) for suffix in ("_register", ""))
             base = register(self._m, self.read(number, f"read{place}"), f"base{place}", when=decoding)
             values.append((base + register(self._m, offset, f"offset{place}", when=decoding))[:32])
         return values
 
-    def run_updates(self, step: Fields, decoding: Any, running: Any) -> Any:
-        """Makes one update in each cycle of `running`, and returns whether none is left."""
-        m = self._m
+    def run_updates(self, running: Any) -> Any:
+        """Makes one of a step's updates or a begin's presets in each cycle of `running`. Says whether none is left."""
+        m, step, begin = self._m, Fields(machine.Step, self._word), Fields(machine.Begin, self._word)
         made, carry = Signal(len(step.updates)), Signal()
-        finished = wire(m, made == register(m, step.updates, "updates"), "updated")
+        finished = wire(m, made == register(m, Mux(self._begins, begin.presets, step.updates), "updates"), "updated")
         making = running & ~finished
-        following = wire(m, Mux(decoding, 0, made + making), "next_update", len(made))
+        following = wire(m, Mux(self._decoding, 0, made + making), "next_update", len(made))
         m.d.sync += made.eq(following)
 
         def field(name: str) -> Any:
             choices = [getattr(step, f"update{index}_{name}") for index in range(machine.UPDATES_PER_STEP)]
-            return register(m, select(following, choices), f"update_{name}")
+            presets = [
+                getattr(begin, f"preset{index}_{name}") if name in PRESET_FIELDS else 0
+                for index in range(machine.PRESETS_PER_BEGIN)
+            ]
+            either = Mux(self._begins, select(following, presets), select(following, choices))
+            return register(m, either, f"update_{name}")
 
         target, source, amount, limit, on_carry = map(field, UPDATE_FIELDS)
         total = wire(m, self.read(source, "update_base") + amount, "update_sum", signed(32))

@@ -1,7 +1,7 @@
 """The pass that turns nests into instructions: registers for expressions, and repeats for loops."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, fields, replace
 
 from gridbeat.errors import FitError
 from gridbeat.npu import machine
@@ -50,7 +50,8 @@ class _Encoder:
         moving: dict[Variable, None] = {}
         _find_moving(unit.body, moving)
         registers = Registers(self._downwards(), moving, self._placement.addresses, self._wraps)
-        lines = self._lines(unit.body, registers, unit.layer)
+        items = self._items(unit.body, registers, unit.layer)
+        lines = _lines(items, registers, registers.first_values(), unit.layer)
         if self._lowest <= self._highest:
             raise FitError("its loops need more registers than the control processor has")
         return lines
@@ -69,41 +70,26 @@ class _Encoder:
 
     def _job(self, job: Job, outer: Registers) -> list[Line]:
         if job.repeats:
-            first, begin = self.code.encoded[job.repeats.begin], self._instruction(job.begin, outer)
-            return [(begin if each is first else each, layer) for each, layer in self._jobs[job.repeats]]
+            (first, layer), *rest = self._jobs[job.repeats]
+            self.code.encoded[job.begin] = replace(first, waits=self._waits.get(job.begin) or machine.Waits())
+            return [(self.code.encoded[job.begin], layer), *rest]
         if job not in self._jobs:
             moving: dict[Variable, None] = {}
             _find_moving(job.body, moving)
             registers = Registers(self._upwards(), moving, self._placement.addresses, self._wraps, outer)
             registers.contents[machine.ROWS_DONE] = job.rows_done.factors
             registers.contents[machine.TILES_DONE] = job.tiles_done.factors
-            self._jobs[job] = self._lines([job.begin, job.share, *job.body], registers, job.layer)
+            begin = self._instruction(job.begin, registers)
+            assert isinstance(begin, machine.Begin)
+            items = self._items([job.share, *job.body], registers, job.layer)
+            self._jobs[job] = [(begin, job.layer), *_lines(items, registers, registers.preset(begin), job.layer)]
         return self._jobs[job]
 
-    def _lines(self, nodes: list[Node], registers: Registers, layer: int) -> list[Line]:
-        """The instructions, with a step wherever variables have moved."""
+    def _items(self, nodes: list[Node], registers: Registers, layer: int) -> list[tuple[Item, int]]:
         items: list[tuple[Item, int]] = []
         self._flatten(nodes, registers, layer, items, 0)
         registers.find_masters()
-        lines: list[Line] = []
-        updates: list[machine.Update] = registers.first_values()
-        moved: Factors = {}
-        for item, own_layer in items:
-            if isinstance(item, Advance):
-                moved[item.variable] = moved.get(item.variable, 0) + item.amount
-                continue
-            if moved:
-                updates += registers.updates(moved)
-                moved = {}
-            if isinstance(item, machine.Update):
-                updates.append(item)
-                continue
-            if updates or isinstance(item, _Close):
-                lines += [(step, layer) for step in steps(updates, closes=isinstance(item, _Close))]
-                updates = []
-            if isinstance(item, machine.Instruction):
-                lines.append((item, own_layer))
-        return lines
+        return items
 
     def _flatten(
         self, nodes: list[Node], registers: Registers, layer: int, items: list[tuple[Item, int]], depth: int
@@ -145,6 +131,37 @@ class _Encoder:
                     assert not rest, f"{name} takes no register"
             self.code.encoded[op] = op.kind(waits=self._waits.get(op) or machine.Waits(), **values)
         return self.code.encoded[op]
+
+
+def _lines(
+    items: list[tuple[Item, int]], registers: Registers, updates: list[machine.Update], layer: int
+) -> list[Line]:
+    """The instructions, after `updates`. Registers follow their variables only when they must, so that steps merge."""
+    lines: list[Line] = []
+    moved: Factors = {}
+    for item, own_layer in items:
+        if isinstance(item, Advance):
+            moved[item.variable] = moved.get(item.variable, 0) + item.amount
+            continue
+        if moved and (updates or registers.any_follows(_reads(item), moved)):
+            updates += registers.updates(moved)
+            moved = {}
+        if isinstance(item, machine.Update):
+            updates.append(item)
+            continue
+        if updates or isinstance(item, _Close):
+            lines += [(step, layer) for step in steps(updates, closes=isinstance(item, _Close))]
+            updates = []
+        if isinstance(item, machine.Instruction):
+            lines.append((item, own_layer))
+    return lines
+
+
+def _reads(item: Item) -> Iterable[int]:
+    """The registers that an engine's instruction reads. Anything else may depend on all."""
+    if not isinstance(item, machine.Instruction) or item.engine is None:
+        return range(REGISTERS)
+    return [machine.ROWS_DONE, machine.TILES_DONE, *(getattr(item, name).register for name in _OPERANDS[type(item)])]
 
 
 def _find_moving(nodes: list[Node], moving: dict[Variable, None]) -> None:

@@ -77,6 +77,18 @@ class Registers:
             updates.append(machine.Update(register, source, sum(starts)))
         return updates
 
+    def preset(self, begin: machine.Begin) -> list[machine.Update]:
+        """Has a job's `begin` give the registers their first values. Returns those for which it has no room."""
+        updates = [update for update in self.first_values() if update.source or update.amount]
+        room = machine.PRESETS_PER_BEGIN
+        begin.cleared = max(self.contents)
+        begin.presets = tuple(machine.Preset(each.target, each.source, each.amount) for each in updates[:room])
+        return updates[room:]
+
+    def any_follows(self, registers: Iterable[int], moved: Factors) -> bool:
+        changed = {*moved, *(variable.carries_to for variable in moved)}
+        return any(not changed.isdisjoint(self.contents.get(register, ())) for register in registers)
+
     def _start(self, variable: Variable) -> int:
         return self._wraps[variable][1] if variable in self._wraps else variable.start
 

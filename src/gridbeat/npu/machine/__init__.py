@@ -18,12 +18,14 @@ from gridbeat.npu.machine.encoding import decode_fields as decode_fields
 from gridbeat.npu.machine.encoding import encode as encode
 from gridbeat.npu.machine.encoding import layout as layout
 from gridbeat.npu.machine.instructions import *  # noqa: F403 (KINDS, and each kind)
+from gridbeat.npu.machine.instructions.begin import PRESETS_PER_BEGIN as PRESETS_PER_BEGIN
 from gridbeat.npu.machine.instructions.fill import Memory as Memory
 from gridbeat.npu.machine.instructions.fill import Offset as Offset
 from gridbeat.npu.machine.instructions.port import PortInstruction as PortInstruction
 from gridbeat.npu.machine.instructions.requantising import PerChannel as PerChannel
 from gridbeat.npu.machine.instructions.softmax import SOFTMAX_ROWS as SOFTMAX_ROWS
 from gridbeat.npu.machine.instructions.step import UPDATES_PER_STEP as UPDATES_PER_STEP
+from gridbeat.npu.machine.instructions.step import Preset as Preset
 from gridbeat.npu.machine.instructions.step import Update as Update
 from gridbeat.npu.machine.instructions.transfer import IN_FLIGHT as IN_FLIGHT
 from gridbeat.npu.machine.instructions.transfer import Transfer as Transfer

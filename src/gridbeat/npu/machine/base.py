@@ -83,6 +83,11 @@ def operand(bits: int) -> Any:
     return field(default=Operand(), metadata={"bits": bits, "signed": True})
 
 
+def several(item: type, most: int) -> Any:
+    """A tuple of up to `most` of the dataclass `item`."""
+    return field(default=(), metadata={"item": item, "most": most})
+
+
 @dataclass(slots=True, kw_only=True, eq=False)
 class Instruction:
     """The program means what it would if instructions ran one at a time; the waits make overlapping them safe.

@@ -15,11 +15,10 @@ from gridbeat.npu.machine.base import (
     Operand,
 )
 from gridbeat.npu.machine.instructions import KINDS
-from gridbeat.npu.machine.instructions.step import UPDATES_PER_STEP, Update
 
 
 class BitField(NamedTuple):
-    """An operand `a` is the fields `a` and `a_register`; a step's updates are `updates` and `update0_target` on."""
+    """An operand `a` is the fields `a` and `a_register`; several `updates` are that count and `update0_target` on."""
 
     name: str
     start: int
@@ -51,10 +50,11 @@ def _widths(kind: Any) -> Iterator[tuple[str, int, bool]]:
         if field.name == "waits":
             yield from ((f"wait_{engine.name.lower()}", LAG_BITS, False) for engine in Engine)
             yield "wait_landmarks", len(Engine), False
-        elif field.name == "updates":
-            yield "updates", UPDATES_PER_STEP.bit_length(), False
-            for index in range(UPDATES_PER_STEP):
-                yield from ((f"update{index}_{name}", bits, signed) for name, bits, signed in _widths(Update))
+        elif item := field.metadata.get("item"):
+            yield field.name, field.metadata["most"].bit_length(), False
+            for index in range(field.metadata["most"]):
+                prefix = f"{item.__name__.lower()}{index}"
+                yield from ((f"{prefix}_{name}", bits, signed) for name, bits, signed in _widths(item))
         else:
             yield field.name, field.metadata["bits"], field.metadata["signed"]
             if isinstance(field.default, Operand):
@@ -67,10 +67,10 @@ _LAYOUTS = [_place(kind) for kind in KINDS]
 def _values(instruction: Any) -> Iterator[int]:
     for field in fields(instruction):
         value = getattr(instruction, field.name)
-        if field.name == "updates":
+        if item := field.metadata.get("item"):
             yield len(value)
-            for update in (*value, *[Update()] * (UPDATES_PER_STEP - len(value))):
-                yield from _values(update)
+            for each in (*value, *[item()] * (field.metadata["most"] - len(value))):
+                yield from _values(each)
         elif isinstance(value, tuple):
             yield from value
         else:
@@ -114,9 +114,9 @@ def decode(data: bytes) -> list[Instruction]:
 def _build(kind: Any, values: Iterator[int]) -> Any:
     arguments: dict[str, Any] = {}
     for field in fields(kind):
-        if field.name == "updates":
+        if item := field.metadata.get("item"):
             count = next(values)
-            arguments["updates"] = tuple(_build(Update, values) for _ in range(UPDATES_PER_STEP))[:count]
+            arguments[field.name] = tuple(_build(item, values) for _ in range(field.metadata["most"]))[:count]
         elif isinstance(field.default, tuple):
             arguments[field.name] = cast(Any, type(field.default))._make(next(values) for _ in field.default)
         else:

@@ -56,7 +56,7 @@ def _compiled(digest: str) -> Any:
                 if decode.wait(code, registers).halt:
                     return True
             elif opcode == opcodes.BEGIN:
-                steering.begin(decode.begin(code, registers), g, control, state.shares)
+                steering.begin(decode.begin(code, registers), g, control, registers, state.shares)
             elif opcode == opcodes.SHARE:
                 steering.deal(decode.share(code, registers), control, state.shares)
             elif opcode == opcodes.MARK:

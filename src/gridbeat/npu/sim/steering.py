@@ -9,7 +9,7 @@ from gridbeat.npu.sim.decoding import Fields
 from gridbeat.npu.sim.kernel import Fault, inlined, kernel, wrapped
 from gridbeat.npu.sim.state import Sizes
 
-UPDATE_FIELDS = len(fields(machine.Update))
+UPDATE_FIELDS, PRESET_FIELDS = len(fields(machine.Update)), len(fields(machine.Preset))
 
 
 @inlined
@@ -51,12 +51,25 @@ def mark(i: Fields, control: Any) -> None:
         raise Fault("ends layers inside a repeat")
 
 
+@inlined
+def _set_registers(i: Fields, registers: Array) -> None:
+    if i.presets > machine.PRESETS_PER_BEGIN:
+        raise Fault("has too many presets")
+    for number in range(i.cleared + 1):
+        registers[number] = 0
+    for preset in range(i.presets):
+        at = len(i) - (machine.PRESETS_PER_BEGIN - preset) * PRESET_FIELDS
+        target, source, amount = i[at], i[at + 1], i[at + 2]
+        registers[target] = wrapped(registers[source] + amount) if target else 0
+
+
 @kernel
-def begin(i: Fields, g: Sizes, control: Any, shares: Array) -> None:
+def begin(i: Fields, g: Sizes, control: Any, registers: Array, shares: Array) -> None:
     if i.groups * i.every > len(shares):
         raise Fault("needs more processors than the chip has")
     if i.channel_step > g.slot_channels:
         raise Fault("steps over more channels than a slot has")
+    _set_registers(i, registers)
     control.groups, control.every = i.groups, i.every
     for processor in range(len(shares)):
         share, group = shares[processor], processor // i.every

@@ -56,6 +56,11 @@ class _Registers:
                 values[name] = self.sum(value.register, value.offset)
         return SimpleNamespace(**values)
 
+    def begin(self, begin: machine.Begin) -> None:
+        self._values[1 : begin.cleared + 1] = [0] * begin.cleared
+        for preset in begin.presets:
+            self.update(machine.Update(preset.target, preset.source, preset.amount))
+
     def update(self, update: machine.Update) -> None:
         if self._carry or not update.on_carry:
             value = self.sum(update.source, update.amount)
@@ -131,6 +136,7 @@ def executions(binary: Binary) -> Iterator[Execution]:
                 return
             case machine.Begin():
                 begin, shares = i, {}
+                registers.begin(i)
             case machine.Share():
                 shares = deal(begin, registers.resolved(i), binary.geometry)
             case machine.Repeat():

@@ -2,13 +2,18 @@
 
 from dataclasses import dataclass
 
-from gridbeat.npu.machine.base import Instruction, positive, signed, unsigned
+from gridbeat.npu.machine.base import REGISTER_BITS, Instruction, positive, several, signed, unsigned
+from gridbeat.npu.machine.instructions.step import Preset
 from gridbeat.npu.machine.latency import DISPATCH
+
+PRESETS_PER_BEGIN = 5
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
 class Begin(Instruction):
-    """Forms `groups` groups of `every` adjacent processors, a group a cycle, and sets the engines' landmarks.
+    """Forms `groups` groups of `every` adjacent processors, a group a cycle, and sets landmarks and registers.
+
+    Registers 1 to `cleared` become zero. Then it makes its `presets` in order, one a cycle, beside forming the groups.
 
     All processors are gated from here on, and those in a group only until a `Share`.
 
@@ -31,6 +36,8 @@ class Begin(Instruction):
     target: int = signed(32)
     channel_step: int = unsigned(10)
     plane_stride: int = signed(32)
+    cleared: int = unsigned(REGISTER_BITS)
+    presets: tuple[Preset, ...] = several(Preset, PRESETS_PER_BEGIN)
 
     def control_cycles(self) -> int:
-        return DISPATCH + self.groups
+        return DISPATCH + max(self.groups, len(self.presets))

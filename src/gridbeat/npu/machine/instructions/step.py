@@ -6,6 +6,7 @@ from gridbeat.npu.machine.base import (
     REGISTER_BITS,
     Instruction,
     flag,
+    several,
     signed,
     unsigned,
 )
@@ -15,15 +16,21 @@ UPDATES_PER_STEP = 6
 
 
 @dataclass(slots=True, eq=False)
-class Update:
+class Preset:
+    """target = source + amount."""
+
+    target: int = unsigned(REGISTER_BITS)
+    source: int = unsigned(REGISTER_BITS)
+    amount: int = signed(32)
+
+
+@dataclass(slots=True, eq=False)
+class Update(Preset):
     """target = source + amount. With a `limit`, carry = (that >= limit), and a carry takes `limit` off again.
 
     An update `on_carry` is skipped unless the last one with a limit carried.
     """
 
-    target: int = unsigned(REGISTER_BITS)
-    source: int = unsigned(REGISTER_BITS)
-    amount: int = signed(32)
     limit: int = unsigned(31)
     on_carry: bool = flag()
 
@@ -33,7 +40,7 @@ class Step(Instruction):
     """Makes its updates of registers in order, one a cycle. If it `closes` a repeat, the next round then begins."""
 
     closes: bool = flag()
-    updates: tuple[Update, ...] = ()
+    updates: tuple[Update, ...] = several(Update, UPDATES_PER_STEP)
 
     def control_cycles(self) -> int:
         return DISPATCH + len(self.updates)
