@@ -1,14 +1,17 @@
 """The Verilog against the simulator: outputs, every stored byte, every instruction's cycles, and the events."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
-from support.networks import AWKWARD_CHIPS, OPTIONS, chip, random_network
+from support.networks import AWKWARD_CHIPS, OPTIONS, chip, random_network, stacked_network
 from support.real_samples import samples_for
 
 import gridbeat
 from gridbeat.demo import SHAPES_MODEL, SHAPES_SAMPLES
 from gridbeat.npu import bench
 from gridbeat.npu.backends import reported_events
+from gridbeat.npu.circuit.events import TRACED_EVENTS
 from gridbeat.npu.compiler import compile_segment
 from gridbeat.npu.sim import Simulator
 from gridbeat.npu.timing import schedule
@@ -41,6 +44,16 @@ def test_random_networks_are_equal_in_data_cycles_and_events(name):
     for seed in range(NETWORKS_A_CHIP):
         binary, tensors, expected, events = compiled(seed, name)
         assert bench.Circuit(binary).compare(tensors, expected, events) is None, f"seed {seed}"
+
+
+def test_fused_networks_are_equal_too_and_every_traced_event_is_compared_where_it_happens():
+    compared = Counter()
+    for segment, tensors in [*map(stacked_network, range(12)), *(random_network(seed, ["swap"]) for seed in range(12))]:
+        made = compile_segment(segment, CHIPS["tiny"])
+        expected, events = Simulator(made.binary).run(tensors), reported_events(made)
+        assert bench.Circuit(made.binary).compare(tensors, expected, events) is None
+        compared += events
+    assert set(TRACED_EVENTS) - set(compared) == set()
 
 
 @pytest.mark.parametrize("name", CHIP_NAMES)
