@@ -6,11 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbclient
+import nbformat
 import pytest
 from support.commands import printed
 
-from gridbeat.chip.keys import DEFAULTS, flatten
+from gridbeat.chip.keys import DEFAULTS, flatten, parse_value
 from gridbeat.chip.loading import PRESETS, load_chip
+from gridbeat.errors import ChipError
 from gridbeat.report import NPU_EVENTS, CoreReport, LayerReport, Report, SpikingReport
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -49,14 +52,25 @@ def test_the_tutorial_goes_on_to_verilog(tutorial, verilator):
     assert "module gridbeat_npu" in (folder / "rtl/gridbeat_npu.v").read_text()
 
 
-def test_the_python_example_runs(capsys):
-    exec(blocks((DOCS / "python.md").read_text(), "python")[0], {})
-    assert capsys.readouterr().out.startswith("(64, 8) ")
+@pytest.mark.parametrize("page", ["python.md", "sweeps.md"])
+def test_the_python_examples_run(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    printed("demo", "--copy", ".")
+    exec("".join(blocks((DOCS / page).read_text(), "python")), {"__name__": "__main__"})
+    assert capsys.readouterr().out.startswith("(64, 8) " if page == "python.md" else "[{'model': 'shapes.onnx'")
+
+
+def test_the_notebook_runs_and_shows_its_pages(tmp_path):
+    notebook = nbformat.read(DOCS.parent / "examples/choose_a_chip.ipynb", as_version=4)
+    nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    pages = [output.get("data", {}).get("text/html") for cell in notebook.cells for output in cell.get("outputs", [])]
+    titles = [re.search("title&gt;(.*) - gridbeat", page)[1] for page in pages if page]
+    assert titles == ["shapes.onnx", "Sweep", "Search", "Comparison"]
 
 
 def test_every_flag_is_in_the_manual():
     manual = "".join((DOCS / page).read_text() for page in ("commands.md", "sweeps.md"))
-    for command in "run", "estimate", "verify", "compile", "chip", "sweep", "rtl", "synth":
+    for command in "demo", "search", "compare", "run", "estimate", "verify", "compile", "chip", "sweep", "rtl", "synth":
         assert {flag for flag in re.findall(r"--[a-z-]+", printed(command, "--help")) if flag not in manual} == set()
 
 
@@ -72,3 +86,20 @@ def test_the_manual_has_every_chip_key_with_its_values():
     for key in DEFAULTS:
         values = [str(preset[key]).lower().removesuffix(".0") for preset in presets]
         assert f"| `{key}` | {' | '.join(values[: 1 if key.startswith(('energy', 'area')) else 3])} |" in page
+
+
+def test_the_manual_gives_the_range_that_each_key_is_held_to():
+    page = (DOCS / "chip-file.md").read_text()
+    assert "from 0 to 1,000,000,000, except `energy.size_exponent`, which is from 0 to 2." in page
+    for key, default in DEFAULTS.items():
+        if key.startswith(("energy", "area")):
+            low, high = 0, 2 if key == "energy.size_exponent" else 10**9
+        elif isinstance(default, bool) or key == "format":
+            continue
+        else:
+            ends = re.search(rf"`{key}` (?:\| \S+ ){{3}}\| (\S+) to ([\d,]+)", page).groups()
+            low, high = (parse_value(end.replace(",", "")) for end in ends)
+        for inside, outside in (low, low - 1), (high, 2 * high):
+            load_chip("edge", {key: inside})
+            with pytest.raises(ChipError):
+                load_chip("edge", {key: outside})

@@ -1,6 +1,6 @@
 import re
 
-from support.commands import printed
+from support.commands import printed, refusal
 
 import gridbeat
 from gridbeat.demo import SHAPES_MODEL
@@ -23,3 +23,12 @@ def test_the_demo_shows_accuracy_and_a_gain_for_each_mechanism():
     layers = gridbeat.estimate(SHAPES_MODEL, allocation="balanced").layers
     balanced = sum(layer.cycles for layer in layers if layer.kind in ("conv", "dense"))
     assert re.search(rf"Packing, time; balanced split.* {balanced:,} +[0-9.]+x", text)
+
+
+def test_copying_the_bundled_files_replaces_none_of_the_users(tmp_path):
+    for _ in range(2):
+        printed("demo", "--copy", tmp_path / "new")
+    assert (tmp_path / "new/shapes.onnx").read_bytes() == SHAPES_MODEL.read_bytes()
+    (tmp_path / "motion.nir").write_text("mine")
+    assert "another file has that name" in refusal("demo", "--copy", tmp_path)
+    assert (tmp_path / "motion.nir").read_text() == "mine" and not (tmp_path / "shapes.onnx").exists()

@@ -28,7 +28,7 @@ FAULTS = """() => {
     });
   }
   for (const frame of all(".scroll").filter((each) => each.checkVisibility() && each.scrollWidth > each.clientWidth)) {
-    if (innerWidth >= 1280 || frame.nextElementSibling.hidden) faults.push(`${frame.ariaLabel} is cut`);
+    if (innerWidth >= 1280 || frame.previousElementSibling.hidden) faults.push(`${frame.ariaLabel} is cut`);
   }
   return faults;
 }"""

@@ -1,10 +1,34 @@
 """The bundled models, and what each mechanism gains on them."""
 
-from gridbeat.cli.flags import ChipFlags
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+from gridbeat.cli.flags import ChipFlags, option
+from gridbeat.errors import InputError
+from gridbeat.render.words import printable
+
+CopyFolder = Annotated[Path | None, option("--copy", "DIR", "Only put the bundled models and samples in a folder.")]
 
 
-def demo(chip: ChipFlags) -> None:
+def _copy(folder: Path) -> None:
+    from gridbeat import demo as bundled
+
+    sources = bundled.SHAPES_MODEL, bundled.SHAPES_SAMPLES, bundled.MOTION_MODEL, bundled.MOTION_SAMPLES
+    for source in sources:
+        if (target := folder / source.name).exists() and target.read_bytes() != source.read_bytes():
+            raise InputError(f"{target}: another file has that name; move it, or give --copy another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    for source in sources:
+        if not (target := folder / source.name).exists():
+            shutil.copyfile(source, target)
+        print(printable(str(target)))
+
+
+def demo(chip: ChipFlags, copy: CopyFolder = None) -> None:
     """Run the bundled models and show what each mechanism gains."""
+    if copy:
+        return _copy(copy)
     from gridbeat import api
     from gridbeat import demo as bundled
     from gridbeat.cli import gains

@@ -35,7 +35,15 @@ def setting(comparison: Comparison) -> str:
 
 
 def _label(name: str) -> str:
-    return CAUSES[name].label if name in CAUSES else "DRAM" if name == "dram" else name.replace("_", " ")
+    return CAUSES[name].label if name in CAUSES else name
+
+
+def _parts(comparison: Comparison) -> list[Difference]:
+    """By names that are no cause's: the buffer takes energy, and its port time."""
+    names = {"dram": "DRAM", "buffer": "shared buffer"}
+    return [
+        each.model_copy(update={"name": names.get(each.name, each.name.replace("_", " "))}) for each in comparison.parts
+    ]
 
 
 def _signed(change: float) -> str:
@@ -45,7 +53,7 @@ def _signed(change: float) -> str:
 def verdicts(comparison: Comparison) -> list[str]:
     return [
         _verdict("time", "us", comparison.totals["time_us"], comparison.causes),
-        _verdict("energy", "uJ", comparison.totals["energy_uj"], comparison.parts),
+        _verdict("energy", "uJ", comparison.totals["energy_uj"], _parts(comparison)),
     ]
 
 
@@ -79,7 +87,7 @@ def sections(comparison: Comparison) -> list[Section]:
         Section("What differs", ["key", "A", "B"], keys or [["nothing in the chips", "", ""]]),
         Section("One inference", ["figure", *sides], rows(list(comparison.totals.values()))),
         Section("Time by cause, us", ["cause", *sides], rows(comparison.causes)),
-        Section("Energy by part, uJ", ["part", *sides], rows(comparison.parts)),
+        Section("Energy by part, uJ", ["part", *sides], rows(_parts(comparison))),
     ]
 
 

@@ -48,5 +48,6 @@ for (const table of document.querySelectorAll("table")) {
     table.tBodies[0].append(...keyed.map(([, row]) => row));
   });
   const frame = table.parentNode;
-  new ResizeObserver(() => (frame.nextElementSibling.hidden = frame.scrollWidth <= frame.clientWidth)).observe(frame);
+  const hint = () => (frame.previousElementSibling.hidden = frame.scrollWidth <= frame.clientWidth);
+  new ResizeObserver(hint).observe(frame);
 }
