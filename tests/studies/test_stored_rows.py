@@ -83,6 +83,12 @@ def test_a_row_whose_hash_another_version_made_is_known_by_its_values(tmp_path, 
     assert (tmp_path / "out.old.csv").read_text() == "mine" and (tmp_path / "out.old2.csv").exists()
 
 
+def test_keeping_an_old_row_whose_hash_differs_is_warned_of(tmp_path, first, caplog):
+    out = saved(tmp_path, with_cell(with_cell(first[2], "version", "v0.0.1"), "point", "p0123456789abcde"))
+    assert gridbeat.sweep(first[0], VARY, out, keep_old=True).kept == 2
+    assert "1 old row cannot be checked" in caplog.text and (tmp_path / "out.old.csv").exists()
+
+
 def test_a_point_whose_workers_died_is_tried_again_on_resuming(tmp_path, first):
     net, rows, lines = first
     assert gridbeat.sweep(net, VARY, saved(tmp_path, with_cell(lines, "error", DIED)), jobs=1) == rows

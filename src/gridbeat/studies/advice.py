@@ -6,7 +6,6 @@ from itertools import islice, zip_longest
 from gridbeat.chip import Chip, load_chip
 from gridbeat.chip.keys import flatten
 from gridbeat.chip.npu import word_bytes
-from gridbeat.errors import GridbeatError
 from gridbeat.render.explain import NOTABLE_SHARE, dram_bytes, main_losses
 from gridbeat.report import Advice, Report
 
@@ -33,7 +32,7 @@ def advice(report: Report, estimate: Estimator) -> list[Advice]:
         keys = {key: value for key, value in change.items() if key != "batch"}
         try:
             trial = estimate(load_chip(report.chip, keys), change.get("batch", report.batch))
-        except GridbeatError:  # past a key's range, or the model no longer fits
+        except Exception:  # such as a key past its range; no trial is worth losing a run's results for
             continue
         assert trial.cycles and trial.area_mm2
         if (saved := 1 - trial.cycles / trial.samples / cycles) >= LEAST_GAIN:

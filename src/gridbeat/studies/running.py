@@ -55,6 +55,11 @@ class Study:
                         f"{table.path} has {again}, to be computed again. {table.keep_copy()} keeps the old file."
                     )
                 )
+            elif table.rehashed:
+                unchecked = (
+                    f"{counted(table.rehashed, 'old row')} cannot be checked against this chip and these options"
+                )
+                log.warning(printable(f"{table.path}: {unchecked}. {table.keep_copy()} keeps the old file."))
             table.rewrite(self.rows.values())
         return self
 

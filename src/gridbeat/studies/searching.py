@@ -175,7 +175,8 @@ class _Seeker:
             trial = self._optuna.ask(self._axes)
             self._optuna.tell(trial, state=optuna.trial.TrialState.FAIL)  # `learn` tells it of the chip that is tried
             start = tuple(trial.params[key] for key in self._axes)
-            place = next(filter(self._may_win, self._around(start)), None)
+            smallest = (0,) * len(start)  # where the last chips under an area lie
+            place = next(filter(self._may_win, itertools.chain(self._around(start), self._around(smallest))), None)
             if place is None and len(self._spent) < RANDOM_CHIPS:  # some rows must show why nothing can win
                 place = next((each for each in self._around(start) if each not in self._spent), None)
             if place is None:

@@ -49,6 +49,8 @@ class Table:
         """By point."""
         self.unreadable = 0
         """Rows left out of those, since a figure is no longer a plain number."""
+        self.rehashed = 0
+        """Rows of another version that were known by their values alone."""
         self._own = ["model", *space.axes, *FIGURES, *LAST_COLUMNS]
         self._header: list[str] = []
         self._delimiter, self._decimal_comma = ",", False
@@ -154,6 +156,7 @@ class Table:
                 f"{self.path}, line {line}: it is of a model, chip or option that this sweep does not have; {CURE}"
             )
         self._stored[point.key] = cells
+        self.rehashed += point.key != named["point"].lower()
         try:
             figures = {name: self._value(named[name], kind) for name, kind in FIGURES.items()}
             if not named["error"] and any(figures[name] is None for name in ALWAYS_GIVEN):
