@@ -206,8 +206,12 @@ class NetworkBuilder:
         axes = node.attributes.get("axes", range(len(shape)))
         if scales is None or scales.size != len(axes):
             return None
-        sizes = np.array(shape, np.float32)
-        sizes[list(axes)] *= scales  # in float32, 10 * 0.7 is 7
+        if not np.isfinite(scales).all() or scales.min() <= 0:
+            raise ModelError(f"{node} has the scales {scales.tolist()}; export it with positive ones")
+        sizes = np.array(shape, np.float64)
+        sizes[list(axes)] = np.minimum(
+            sizes[list(axes)].astype(np.float32) * scales, 2**62
+        )  # in float32, 10 * 0.7 is 7
         return tuple(map(int, sizes))
 
     def _probe(self, node: Node) -> dict[str, Value]:

@@ -36,7 +36,7 @@ def _scale(site: Site) -> Scale | None:
     values = constant.values().ravel()
     scale = site.action(Scale, inputs=[site.node.inputs[1 - index]])
     scale.axis = axes[0] + len(site.output_shape) if axes else None
-    if op in ("Max", "Min"):
+    if op in ("Max", "Min") and not np.isnan(values).any():
         scale.low, scale.high = (values[0], math.inf) if op == "Max" else (-math.inf, values[0])
         scale.only_clamps = True
         return None if axes or not scale.clamps else scale
@@ -117,6 +117,8 @@ def _relu(site: Site) -> Action:
 def _clip(site: Site) -> Action:
     bounds = site.parameter("min", 1, -math.inf), site.parameter("max", 2, math.inf)
     low, high = (float(np.ravel(bound)[0]) for bound in bounds)
+    if math.isnan(low) or math.isnan(high):
+        raise Unsupported("one of its bounds is NaN")
     if (low, high) == (-math.inf, math.inf):
         return site.action(Rearrange)
     return site.action(Scale, low=min(low, high), high=high, only_clamps=True)
@@ -162,6 +164,11 @@ def _function(site: Site) -> Action:
 
 @operator("PRelu", on_chip="the vector unit, or the activation unit if there is one slope")
 def _prelu(site: Site) -> Action:
+    sizes = zip(site.shape(1)[::-1], site.shape()[::-1], strict=False)
+    if len(site.shape(1)) > site.rank or any(slopes not in (1, values) for slopes, values in sizes):
+        raise Unsupported("its slopes do not broadcast to its input")
+    if slopes := site.constant(1):
+        _finite(slopes)
     if site.constant(1) and math.prod(site.shape(1)) == 1:
         return site.action(Function, name="leaky_relu", alpha=site.reals(1).item())
     return site.action(Combine, inputs=site.node.inputs, how="prelu")

@@ -41,7 +41,12 @@ def _convolution(site: Site) -> Action:
     bias = site.reals(2).ravel() if site.node.input(2) else np.zeros(1)
     channels = shape[0] if transposed else shape[1] * groups
     fits = groups > 0 and channels == site.shape()[1] and tuple(site.get("kernel_shape", shape[2:])) == shape[2:]
-    if not fits or shape[0] % groups or bias.size not in (1, site.output_shape[1]):
+    if (
+        not fits
+        or len(site.output_shape) != site.rank
+        or shape[0] % groups
+        or bias.size not in (1, site.output_shape[1])
+    ):
         raise ModelError(
             f"{site.node} has weights of shape {shape} in {groups} groups and {bias.size} biases, "
             f"which do not suit its input of shape {site.shape()}; check the input's size, or export again"

@@ -10,6 +10,7 @@ import numpy as np
 
 from gridbeat.errors import ModelError, ToolError
 from gridbeat.npu.frontend.network import Shape
+from gridbeat.npu.frontend.tflite.schema import parsing
 from gridbeat.npu.graph import Array
 
 ALIGNMENT = 16
@@ -20,7 +21,7 @@ def _import() -> tuple[Any, Any]:
     try:
         from ai_edge_litert import interpreter, schema_py_generated
     except ImportError:
-        raise ToolError("LiteRT is not installed; add it with `pip install 'gridbeat[tflite]'`") from None
+        raise ToolError("LiteRT is not installed; install the extra gridbeat[tflite]") from None
     return interpreter, schema_py_generated
 
 
@@ -78,7 +79,9 @@ class Excerpts:
 
     @functools.cached_property
     def _model(self) -> Any:
-        return _import()[1].ModelT.InitFromPackedBuf(self._content, 0)
+        schema = _import()[1]
+        with parsing():
+            return schema.ModelT.InitFromPackedBuf(self._content, 0)
 
     def of(
         self,

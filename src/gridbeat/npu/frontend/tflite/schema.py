@@ -1,7 +1,9 @@
-"""A TFLite file's flatbuffer as plain values. This alone follows its offsets, so this alone can find it damaged."""
+"""A TFLite file's flatbuffer as plain values. A file is called damaged only if this fails."""
 
 import inspect
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from types import SimpleNamespace
@@ -65,10 +67,18 @@ class Subgraph:
     outputs: list[int]
 
 
+@contextmanager
+def parsing() -> Iterator[None]:
+    try:
+        yield
+    except DAMAGE as error:
+        raise ModelError(f"the file is damaged or cut short ({error}); convert or download it again") from error
+
+
 def parse(content: bytes) -> list[Subgraph]:
     if content[4:8] != b"TFL3":
         raise ModelError("this is not a TFLite model; convert or download it again")
-    try:
+    with parsing():
         model = tflite.Model.GetRootAs(content)
         kinds = [_kind(model.OperatorCodes(index)) for index in _counted(model.OperatorCodesLength(), content)]
         graphs = [model.Subgraphs(index) for index in _counted(model.SubgraphsLength(), content)]
@@ -76,8 +86,6 @@ def parse(content: bytes) -> list[Subgraph]:
         if not graphs or not graphs[0].OutputsLength():
             raise ValueError("it has no outputs")
         return [_subgraph(content, model, graph, kinds) for graph in graphs]
-    except DAMAGE as error:
-        raise ModelError(f"the file is damaged or cut short ({error}); convert or download it again") from error
 
 
 def _counted(count: int, content: bytes) -> range:
