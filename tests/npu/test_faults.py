@@ -1,5 +1,7 @@
 """Other people's models, and small files that were once read wrongly."""
 
+import shlex
+
 import numpy as np
 import pytest
 from support.commands import printed, refusal, reported
@@ -43,7 +45,7 @@ def test_posenet_runs_with_the_cut_that_its_refusal_advises(data, tmp_path):
     path, x = data / "faults" / "posenet.tflite", tmp_path / "x.npy"
     np.save(x, np.zeros((1, 353, 481, 3), np.uint8))
     advice = refusal("run", path, "--input", x).partition("give ")[2]
-    assert reported("run", path, "--input", x, "--strict", *advice.split())["cycles"] > 0
+    assert reported("run", path, "--input", x, "--strict", *shlex.split(advice))["cycles"] > 0
 
 
 @pytest.mark.slow

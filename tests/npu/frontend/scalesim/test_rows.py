@@ -34,6 +34,7 @@ SAVED_AS = {
     "that, read back and saved": "".join(
         f"{index},{line}\n" for index, line in zip([",Unnamed: 0", "0,0", "1,1"], CLEAN.splitlines(), strict=True)
     ),
+    "a row of units": HEADER + ",px,px,px,px,n,n,px\n" + BODY,
     "the names as pandas's index": CLEAN.removeprefix("Layer name"),
     "a typing error in the header": CLEAN.replace("IFMAP Height", "IFMAP Width"),
 }

@@ -82,7 +82,7 @@ def read_rows(path: Path) -> tuple[list[Row], list[str]]:
     for number, cells in lines:
         place = f"{path}, line {number}"
         if _is_header(cells) and not (rows and _header_columns(cells, place) is None):
-            announced = _header_columns(cells, place)
+            announced = _header_columns(cells, place) or announced
         elif len(cells) == 1 and len(re.findall(r"\b[0-9]+\b", cells[0])) < len(GEMM):
             ignored.setdefault("rows that hold only a title", number)
         elif _is_total(cells, layers):
@@ -112,9 +112,10 @@ def _columns(cells: list[str], announced: tuple[str, ...] | None) -> tuple[str, 
 
 def _without_index(lines: list[Line]) -> list[Line]:
     """pandas writes each row's number before it, under an empty heading or, once read back, `Unnamed: 0`."""
-    result, count = [], 0
+    result: list[Line] = []
+    count = 0
     for number, cells in lines:
-        if _is_header(cells):
+        if _is_header(cells) and (not result or _names_columns(cells)):
             count = next(index for index, cell in enumerate([*cells, "end"]) if not _INDEX.fullmatch(cell))
             # The names themselves may be the index, and then the sizes start at once.
             if count and any(word in "".join(cells[count : count + 1]).lower().split() for word in FIRST_SIZES):
@@ -175,13 +176,19 @@ def _is_header(cells: list[str]) -> bool:
     return len(names) >= len(GEMM) and all(name and not _NUMERIC.fullmatch(name) for name in names[: len(GEMM)])
 
 
+def _names_columns(cells: list[str]) -> bool:
+    """With SCALE-Sim's own words, unlike a title or a row of units."""
+    names = [cell.lower() for cell in cells]
+    return {"m", "n", "k"} <= set(names) or sum(word in name for name in names for word in set(HEADER_WORDS)) >= 3
+
+
 def _header_columns(cells: list[str], place: str) -> tuple[str, ...] | None:
     """The form that a header announces, if it does. Known names in another order would be misread, so they stop it."""
     names = [cell.lower() for cell in cells]
     if {"m", "n", "k"} <= set(names[:4]):
         columns: tuple[str, ...] = GEMM
         in_order = names[1:4] == ["m", "n", "k"]
-    elif sum(word in name for name in names for word in set(HEADER_WORDS)) >= 3:
+    elif _names_columns(cells) and not {"m", "n", "k"} <= set(names):
         second = "".join(names[len(CONV) + 1 :][:1])
         columns = TWO_STRIDES if "stride" in second else CONV
         found = ([word for word in HEADER_WORDS if word in name] for name in names[1:])

@@ -33,8 +33,8 @@ class TfliteFile:
         self._content, self._strict, self._is_cut = content, strict, bool(until)
         self._graphs, self._excerpts = parse(content), Excerpts(content)
         main = self._graphs[0]
-        self._names = _unique_names(main)
-        self._outputs = self._ends(until) if until else main.outputs
+        ends = _ends(main, until)
+        self._names, self._outputs = _unique_names(main, ends), list(ends) or main.outputs
         self._operators, read = _needed(main, self._outputs)
         self._inputs = [index for index in main.inputs if index in read or not until]
         self.inputs, self.outputs = ([self._declared(index) for index in end] for end in (self._inputs, self._outputs))
@@ -67,12 +67,6 @@ class TfliteFile:
             return self._excerpts.of(0, self._operators, inputs, self._outputs, {}, calls)
 
         return _Untouched(content, *([each.name for each in end] for end in (self.inputs, self.outputs)))
-
-    def _ends(self, until: tuple[str, ...]) -> list[int]:
-        main = self._graphs[0]
-        written = [index for operator in main.operators for index in operator.outputs]
-        known = {main.tensors[index].name: index for index in written} | {self._names[i]: i for i in written}
-        return list(dict.fromkeys(known[name] if name in known else refuse_end(name, known) for name in until))
 
     def _declared(self, index: int) -> Signature:
         tensor, name = self._graphs[0].tensors[index], self._names[index]
@@ -153,11 +147,20 @@ class _Reader:
 
     def _inline(self, subgraph: int, inputs: list[str], prefix: str, depth: int) -> list[str]:
         graph = self._graphs[subgraph]
-        names = [self._builder.fresh(f"{prefix}/{name.rpartition('/')[2]}") for name in _unique_names(graph)]
+        names = [self._builder.fresh(f"{prefix}/{name.rpartition('/')[2]}") for name in _unique_names(graph, {})]
         for index, name in zip(graph.inputs, inputs, strict=True):
             names[index] = name
         self.add(subgraph, _needed(graph, graph.outputs)[0], names, depth + 1)
         return [self.stored(graph, index, names).name for index in graph.outputs]
+
+
+def _ends(graph: Subgraph, until: tuple[str, ...]) -> dict[int, str]:
+    """Each tensor may be asked for by its name in the file or in the report, and keeps the name that was used."""
+    if not until:
+        return {}
+    written, names = [index for operator in graph.operators for index in operator.outputs], _unique_names(graph, {})
+    known = {names[index]: index for index in written} | {graph.tensors[index].name: index for index in written[::-1]}
+    return {known[name] if name in known else refuse_end(name, known): name for name in until}
 
 
 def _needed(graph: Subgraph, outputs: list[int]) -> tuple[list[int], set[int]]:
@@ -182,13 +185,13 @@ def _array(tensor: FileTensor, name: str) -> Array:
     return (raised.view(np.int8) >> (8 - bits)).ravel()[:count].reshape(tensor.shape)
 
 
-def _unique_names(graph: Subgraph) -> list[str]:
+def _unique_names(graph: Subgraph, chosen: dict[int, str]) -> list[str]:
     """A converter joins the names of all that it fused with semicolons. Only inputs and outputs keep them all."""
-    ends = [*graph.inputs, *graph.outputs]
+    ends = [*graph.inputs, *chosen, *graph.outputs]
     names: dict[int, str] = {}
     taken: set[str] = set()
     for index in dict.fromkeys([*ends, *range(len(graph.tensors))]):
-        name = graph.tensors[index].name
+        name = chosen.get(index, graph.tensors[index].name)
         name = name if index in ends else name.partition(";")[0]
         names[index] = name if name and name not in taken else f"{name or 'tensor'}#{index}"
         taken.add(names[index])

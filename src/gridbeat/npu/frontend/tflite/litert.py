@@ -21,7 +21,7 @@ def _import() -> tuple[Any, Any]:
     try:
         from ai_edge_litert import interpreter, schema_py_generated
     except ImportError:
-        raise ToolError("LiteRT is not installed; install the extra gridbeat[tflite]") from None
+        raise ToolError("LiteRT is not installed; install it with `pip install 'gridbeat[tflite]'`") from None
     return interpreter, schema_py_generated
 
 
