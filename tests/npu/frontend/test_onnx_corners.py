@@ -127,6 +127,14 @@ def test_a_quantised_average_counts_what_hangs_over_its_padding(net):
     net.check(net.QLinearAveragePool(x, 0.05, np.uint8(120), 0.04, np.uint8(110), **window, **MICROSOFT), steps=1)
 
 
+def test_a_reshape_may_follow_a_pool_whose_last_window_inference_miscounts(net):
+    pooled = net.MaxPool(net.input(1, 1, 8, 5), kernel_shape=[1, 2], strides=[2, 2], ceil_mode=1)
+    rows = net.Reshape(pooled, net.Concat([1, -1], net.Shape(pooled, start=2, end=3), axis=0))
+    path, (x,) = net.save(net.Tanh(rows)), net.samples()
+    expected = np.pad(x[:, 0, ::2], [(0, 0), (0, 0), (0, 1)], "edge").reshape(4, 4, 3, 2).max(axis=3)
+    np.testing.assert_allclose(run_reference(path, x, strict=True)[0][0], np.tanh(expected).reshape(4, 3, 4), atol=0.03)
+
+
 @pytest.mark.parametrize(("rows", "columns"), [((4,), ()), ((1, 4, 1), (1, 1, 3)), ((), (1, 1, 3))])
 def test_a_quantised_product_may_have_a_scale_for_each_row_or_matrix(net, rows, columns):
     """By the specification's formula, since onnxruntime takes none of these rows."""

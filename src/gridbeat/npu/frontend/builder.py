@@ -12,6 +12,7 @@ import onnx
 from gridbeat.errors import ModelError
 from gridbeat.npu.frontend import limits
 from gridbeat.npu.frontend.folding import FOLDED_VALUES, FOLDS
+from gridbeat.npu.frontend.names import Names
 from gridbeat.npu.frontend.network import Constant, Network, Node, Shape, Value
 from gridbeat.npu.frontend.runtime import IR_VERSION, Session, type_of
 from gridbeat.npu.frontend.signatures import describe
@@ -20,7 +21,8 @@ from gridbeat.npu.graph import Array
 
 SHAPE_DATA_VALUES = 64
 """Constants up to this size may be shapes, axes or scales, so shape inference sees their values."""
-WINDOWED = ("Conv", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool")
+POOLS = ("MaxPool", "AveragePool")
+WINDOWED = ("Conv", "ConvInteger", "QLinearConv", "LpPool", *POOLS)
 NEGATIVE_AXES = ("Concat", "Split")
 """Before opset 11 inference gives up on a negative axis in these, which runtimes take."""
 RANDOM = ("Random", "Bernoulli", "Multinomial")
@@ -40,17 +42,9 @@ class NetworkBuilder:
         self.values = network.values
         self.pinned: dict[str, str] = {}
         """The values whose nodes, when they are added, are the host's, and why."""
-        self._taken = taken
-        self._opsets = [onnx.helper.make_opsetid(*entry) for entry in network.opsets.items()]
-
-    def fresh(self, name: str) -> str:
+        self.fresh = Names(taken).claim
         """A value name that the model does not use."""
-        candidate, number = name, 1
-        while candidate in self._taken:
-            number += 1
-            candidate = f"{name}_{number}"
-        self._taken.add(candidate)
-        return candidate
+        self._opsets = [onnx.helper.make_opsetid(*entry) for entry in network.opsets.items()]
 
     def input(self, name: str, shape: Shape, dtype: str) -> None:
         limits.check_shape(name, shape, limits.ACTIVATION_VALUES)
@@ -91,6 +85,8 @@ class NetworkBuilder:
         if not node.outputs:
             return
         node = self._with_explicit_pads(node)
+        if self._add_trimmed(node):
+            return
         results = self._infer(node)
         self._check_window(node)
         constant = all(self.values[name].constant for name in node.reads) and not node.op.startswith(RANDOM)
@@ -113,24 +109,37 @@ class NetworkBuilder:
         self.network.nodes = self.network.needed_for(outputs)
         return self.network
 
-    def _with_explicit_pads(self, node: Node) -> Node:
-        """onnxruntime refuses or ignores a dilation beside automatic padding.
+    def _add_trimmed(self, node: Node) -> bool:
+        """With `ceil_mode`, inference before opset 22 counts a last window that starts in the padding.
 
-        And with `ceil_mode`, inference before opset 22 counts a last window that starts in the padding.
+        onnxruntime does not compute it, but holds later nodes to that inference. A slice sets them right.
         """
+        if node.op not in POOLS or not node.attributes.get("ceil_mode") or len(node.outputs) > 1:
+            return False
+        value, inferred = (self._infer(node, as_run)[node.outputs[0]] for as_run in (True, False))
+        if value.shape == inferred.shape or 0 in value.shape:
+            return False
+        whole = self.fresh(f"{node.outputs[0]}:whole")
+        self.network.nodes.append(
+            Node(onnx.helper.make_node(node.op, node.inputs, [whole], node.name, **node.attributes))
+        )
+        self.values[whole] = value
+        bounds = (self.constant(ends, np.int64) for ends in ([0] * len(value.shape), value.shape))
+        self.emit("Slice", [whole, *bounds], node.name, node.outputs[0])
+        return True
+
+    def _with_explicit_pads(self, node: Node) -> Node:
+        """onnxruntime refuses or ignores a dilation beside automatic padding."""
         if node.op == "ConvTranspose":
             return self._with_explicit_crops(node)
-        given = dict(node.attributes) if node.op in ("Conv", "MaxPool", "AveragePool") else {}
+        given = dict(node.attributes) if node.op in ("Conv", *POOLS) else {}
         dilated = str(given.get("auto_pad")).startswith("SAME") and np.max(given.get("dilations") or 1) != 1
-        if not (dilated or given.get("ceil_mode")) or not all(self.values[name].static for name in node.reads):
+        if not dilated or not all(self.values[name].static for name in node.reads):
             return node
         self._infer(node)
-        sizes = self.values[node.inputs[0]].shape[2:]
         kernel = given.get("kernel_shape") or self.values[node.inputs[1]].shape[2:]
-        sliding = sliding_of(given, sizes, kernel)
+        sliding = sliding_of(given, self.values[node.inputs[0]].shape[2:], kernel)
         given |= {"auto_pad": "NOTSET", "pads": [*sliding.before, *sliding.after]}
-        if given.get("ceil_mode") and sliding_of(given | {"ceil_mode": 0}, sizes, kernel) == sliding:
-            given["ceil_mode"] = 0
         return Node(onnx.helper.make_node(node.op, node.inputs, node.proto.output, node.name, **given))
 
     def _with_explicit_crops(self, node: Node) -> Node:
@@ -161,7 +170,7 @@ class NetworkBuilder:
                 "enlarge that"
             )
 
-    def _infer(self, node: Node) -> dict[str, Value]:
+    def _infer(self, node: Node, as_run: bool = True) -> dict[str, Value]:
         domain = "" if node.proto.domain == "ai.onnx" else node.proto.domain
         version = self.network.opsets.get(domain, 1)
         if not onnx.defs.has(node.proto.op_type, version, domain):
@@ -190,17 +199,16 @@ class NetworkBuilder:
         missed = node.op in NEGATIVE_AXES and self.network.opset < 11 and node.attributes.get("axis", 0) < 0
         if missed or not schema.has_type_and_shape_inference_function:
             return self._probe(node)
-        if shape := self._runtime_shape(node):
+        if as_run and (shape := self._runtime_shape(node)):
             return {name: replace(value, shape=shape) for name, value in results.items()}
         return results
 
     def _runtime_shape(self, node: Node) -> Shape | None:
         """The output's shape, for the operators on which inference and runtimes disagree."""
-        if node.op not in ("MaxPool", "AveragePool", "Resize", "Upsample") or not self.values[node.inputs[0]].static:
+        if node.op not in (*POOLS, "Resize", "Upsample") or not self.values[node.inputs[0]].static:
             return None
         shape = self.values[node.inputs[0]].shape
         if "Pool" in node.op:
-            # With ceil_mode, inference before opset 22 counts a last window that starts in the padding.
             return *shape[:2], *sliding_of(node.attributes, shape[2:], node.attributes["kernel_shape"]).output
         scales = self.array(node.input(1 if self.network.opset < 11 else 2))
         axes = node.attributes.get("axes", range(len(shape)))

@@ -8,6 +8,7 @@ import onnx
 
 from gridbeat.errors import ModelError
 from gridbeat.npu.frontend import limits
+from gridbeat.npu.frontend.names import Names
 from gridbeat.npu.frontend.onnx.tensors import subgraphs_of
 
 DEEPEST_CALL = 64
@@ -39,13 +40,7 @@ def _with_subgraphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 def inlined(model: onnx.ModelProto) -> onnx.GraphProto:
     """Its graph with each call replaced by the function's body. onnx's own inliner drops attributes' defaults."""
     functions = {(each.domain, each.name, each.overload): each for each in model.functions}
-    graph, taken, count = copy.deepcopy(model.graph), set(names_in(model.graph)), itertools.count(1)
-
-    def fresh(name: str) -> str:
-        while name in taken:
-            name += f"#{len(taken)}"
-        taken.add(name)
-        return name
+    graph, fresh, count = copy.deepcopy(model.graph), Names(names_in(model.graph)).claim, itertools.count(1)
 
     def expanded(nodes: Iterable[onnx.NodeProto], depth: int) -> Iterator[onnx.NodeProto]:
         for node in nodes:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from gridbeat.npu.frontend.names import Names
 from gridbeat.npu.frontend.network import Shape
 from gridbeat.npu.frontend.quantisation import Quantisation
 from gridbeat.npu.graph import ELEMENT, Array, Conv, Copy, Layer, Operation, Requantise, Swap, Tensor, Window
@@ -16,19 +17,6 @@ from gridbeat.report import LayerKind
 FEW_RUNS = 4
 """More runs of channels than this are picked faster by the arrays, with a matrix of ones and zeros."""
 LARGEST_SELECTION = 2**22
-
-
-class Names:
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
-
-    def claim(self, name: str) -> str:
-        candidate, number = name, 1
-        while candidate in self._taken:
-            number += 1
-            candidate = f"{name}#{number}"
-        self._taken.add(candidate)
-        return candidate
 
 
 class Assembler:

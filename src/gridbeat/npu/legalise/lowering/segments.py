@@ -7,10 +7,11 @@ from typing import Any
 
 from gridbeat.npu.conversion import FeaturePort, TflitePort
 from gridbeat.npu.frontend import actions
+from gridbeat.npu.frontend.names import Names
 from gridbeat.npu.frontend.quantisation import Quantisation
 from gridbeat.npu.graph import Array, ChipSegment, HostSegment, Layer, Port
 from gridbeat.npu.legalise.lowering import interpolation, joining, linear, pointwise, pooling
-from gridbeat.npu.legalise.lowering.assembler import Assembler, Names
+from gridbeat.npu.legalise.lowering.assembler import Assembler
 from gridbeat.npu.legalise.lowering.entry import wanted_channels
 from gridbeat.npu.legalise.lowering.host import host_macs, host_runner
 from gridbeat.npu.legalise.lowering.scope import Scope
