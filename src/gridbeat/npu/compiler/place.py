@@ -99,7 +99,7 @@ def _place_in_dram(program: Program, placement: Placement, geometry: Geometry) -
     ranges = {base: (start, start) for base, start in starts.items()}
     low, high = 0, address
     for unit in program.units:
-        for op in ops_of(unit.body):
+        for op in ops_of([*unit.loads, *unit.body]):
             if issubclass(op.kind, machine.Transfer):
                 first, last = op.fields["dram"].bounds(ranges)
                 before, after = _reach(op)

@@ -10,7 +10,7 @@ from gridbeat.npu.machine.geometry import Geometry
 
 MOST_WAITING = machine.NO_WAIT - 3
 """Prefetches that may be queued. More could fill the queue, and so hold up the control processor."""
-MOST_AT_ONCE = 4
+MOST_AT_ONCE = 8
 """Prefetches that one unit issues for later ones. Each delays its own start."""
 PASSAGE_NODES = 40
 """Instructions are fetched about this many at a time: a fetch and its wait are instructions too."""
@@ -44,7 +44,7 @@ def _passage_starts(units: list[Unit]) -> tuple[list[int], list[int]]:
         if index == 1 or sizes[-1] >= PASSAGE_NODES:
             starts.append(index)
             sizes.append(0)
-        sizes[-1] += _count_nodes(unit.body) + MOST_AT_ONCE
+        sizes[-1] += _count_nodes(unit.body) + len(unit.jobs) + len(unit.loads)
     return starts, sizes
 
 
@@ -138,7 +138,8 @@ def schedule_prefetches(program: Program, geometry: Geometry, cautious: bool) ->
             first = max(
                 queue.soonest(index), starts[coming - 1 if cautious else _first_in_memory_with(coming, sizes, geometry)]
             )
-            queue.issue(fetch, first, index, for_later=not unit.opening or first < index)
+            works_on = not all(isinstance(node, Op) for node in unit.body[unit.opening :])
+            queue.issue(fetch, first, index, for_later=works_on)
             coming += 1
     return _assemble(units, queue, passages, starts), addresses
 

@@ -106,7 +106,7 @@ class Unit:
     opening: int = 0
     """The first place in the body where a later unit's prefetch would delay none of this one's loads."""
     loads: list[Op] = field(default_factory=list)
-    """Of whole tensors that it is the first to read."""
+    """Of its first bands, and of whole tensors that it is the first to read."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gridbeat.errors import FitError
 from gridbeat.npu import machine
-from gridbeat.npu.compiler.nest import Axis, Builder, Job, Node, Ring, Stage, Unit, Value
+from gridbeat.npu.compiler.nest import Axis, Builder, Job, Node, Op, Ring, Stage, Unit, Value
 from gridbeat.npu.compiler.plan import transfers
 from gridbeat.npu.compiler.plan.bands import Need, band_of, input_need, is_windowed
 from gridbeat.npu.compiler.plan.context import Band
@@ -70,7 +70,13 @@ class BandLoop:
             code.nodes += once
             code.emit(machine.Wait)
         with code.loop(image):
-            code.nodes += [*self._loads(0, ahead=False), *(once if image.count == 1 else [])]
+            first_loads = self._loads(0, ahead=False)
+            if image.count == 1:
+                # With no register in them, they can go out before the unit's instructions have been fetched.
+                for load in first_loads:
+                    load.fields["buffer"] = load.writes[0].area.base * 1
+                unit.loads += first_loads
+            code.nodes += once if image.count == 1 else first_loads
             repeated = band.count - loads
             if repeated > 1:
                 code.emit(machine.Wait)
@@ -105,8 +111,8 @@ class BandLoop:
         slots = width // task.block
         return Band(self._band * (self._group.height * need.pace // slots) + need.first // slots, height)
 
-    def _loads(self, band: Value, ahead: bool) -> list[Node]:
-        loads: list[Node] = []
+    def _loads(self, band: Value, ahead: bool) -> list[Op]:
+        loads = []
         for name in self._loaded:
             need = self._needs[name]
             ends = self._in_whole(name, need, band), self._stages[name]

@@ -129,7 +129,7 @@ class _Grouper:
         restarts = sum(rough.restart for rough in self._roughs[first : last + 1])
         moved = sum(self._pixel_cycles[name] * banding.needs[name].pace for name in staged) * banding.units
         bands = max(ceil_div(banding.units, room // for_unit), int(sqrt(moved / restarts / banding.images)), 1)
-        heights = {ceil_div(banding.units, count) for count in range(bands, bands + 3)}
+        heights = {ceil_div(banding.units, count) for count in (bands, bands + 1, bands + 2, 2 * bands)}
         heights = {height for height in heights if height < banding.units or banding.images > 1}
         groups = [Group(first, last, 0, banding, height, inside, staged, constants) for height in sorted(heights)]
         for group in groups:
@@ -146,8 +146,8 @@ class _Grouper:
             if pixels < 2 * rough.grain * g.processors:
                 work += rough.constant_words / g.processors / 2
         moved = sum(self._pixel_cycles[name] * needs[name].count(height) for name in group.staged)
-        latencies = len(group.staged) * g.dram_latency
-        image = group.bands * max(work, moved + latencies) + min(work, moved) + latencies
+        turns = self._tasks[group.last].output.name in group.staged and len(group.staged) > 1
+        image = group.bands * max(work, moved + turns * 2 * g.dram_latency) + min(work, moved) + g.dram_latency
         image += TRAFFIC_WEIGHT * group.bands * moved
         # All its weights must be there before its first band ends, and earlier layers hide only some of that.
         loading = group.constant_words * g.word_bytes / g.beat_bytes

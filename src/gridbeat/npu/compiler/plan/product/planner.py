@@ -22,8 +22,8 @@ def _chunks(shape: Shape, conditions: Conditions) -> list[Chunk]:
     if conditions.input_cycles or conditions.weight_cycles or g.tiles_per_slot > 1:
         budgets += [taps, 1]
     # A short job waits for its first chunk for much of its time.
-    if g.rows // 2 < shape.pixels <= SHORT_STEPS * g.rows:
-        budgets.append(max(4 * g.rows // g.slot_channels, 1))
+    if shape.pixels <= SHORT_STEPS * g.rows:
+        budgets.append(max(2 * g.rows // g.slot_channels, taps))
     least = taps if shape.packing else 1
     return sorted(
         {
