@@ -40,7 +40,7 @@ def test_weights_arrive_while_earlier_layers_compute():
 
 def test_a_program_longer_than_its_memory_is_fetched_as_it_goes():
     tiny = load_chip("tiny")
-    compiled = checked(stack((3, 3), [5] * 150), tiny)
+    compiled = checked(stack((3, 3), [5] * 200), tiny)
     assert len(compiled.binary.instructions) > 3 * compiled.binary.geometry.program_entries
 
 
