@@ -56,7 +56,7 @@ def test_the_tutorial_goes_on_to_verilog(tutorial, verilator):
 def test_the_python_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     printed("demo", "--copy", ".")
-    exec("".join(blocks((DOCS / page).read_text(), "python")), {"__name__": "__main__"})
+    exec(blocks((DOCS / page).read_text(), "python")[0], {"__name__": "__main__"})
     assert capsys.readouterr().out.startswith("(64, 8) " if page == "python.md" else "[{'model': 'shapes.onnx'")
 
 

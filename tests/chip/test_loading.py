@@ -79,3 +79,10 @@ def test_an_unknown_name_lists_the_presets():
 def test_typed_values_keep_their_types():
     values = [parse_value(text) for text in (" 32", "False", "1e3", "packed")]
     assert list(map(repr, values)) == ["32", "False", "1000.0", "'packed'"]
+
+
+@pytest.mark.parametrize(("text", "message"), [("\n", "the file is empty"), ('clock_mhz = "200"', "without quotes")])
+def test_an_empty_file_or_a_quoted_number_is_named_as_that(tmp_path, text, message):
+    (tmp_path / "chip.toml").write_text(text)
+    with pytest.raises(ChipError, match=message):
+        load_chip(tmp_path / "chip.toml")

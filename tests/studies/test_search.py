@@ -6,6 +6,8 @@ from support.commands import command, printed, refusal, reported, topology
 
 import gridbeat
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 SPACE = {"npu.processors": [1, 2, 3, 4], "npu.rows": [2, 4, 8, 16], "npu.cols": [2, 4, 8, 16]}
 FLAGS = ["--vary", "npu.processors=1..4", "--vary", "npu.rows=2..16:x2", "--vary", "npu.cols=2..16:x2", "--jobs", 1]
 

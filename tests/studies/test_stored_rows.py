@@ -10,6 +10,8 @@ import gridbeat
 from gridbeat.studies.version import this_version
 from gridbeat.studies.workers import DIED
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 VARY = {"clock_mhz": [200, 1000.5], "npu.chains": [True]}
 
 

@@ -200,7 +200,7 @@ def test_a_cluster_needs_no_shared_files_and_outlasts_its_last_worker(tmp_path, 
 def local_cluster():
     """In this process, so that a test can stand in for what its workers run."""
     distributed = pytest.importorskip("distributed")
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://", "processes": False}
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **local) as found:
         yield found
 

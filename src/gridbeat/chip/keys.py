@@ -72,4 +72,6 @@ def chip_from(values: Mapping[str, object], places: Mapping[str, str]) -> Chip:
         raise ChipError(f"{', '.join(dict.fromkeys(places.values()))}: {reason}")
     if key == "format" and isinstance(values[key], int):
         reason = "must be 1; a later format needs a newer gridbeat"
+    if isinstance(value := values[key], str) and not isinstance(parse_value(value), str):
+        reason += "; write it without quotes"
     raise ChipError(f"{places[key]}: {key} is {values[key]!r}, but it {reason}")

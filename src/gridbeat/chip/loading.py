@@ -37,6 +37,8 @@ def _read_file(path: Path) -> dict[str, object]:
         raise ChipError(f"{path}: no such chip file or preset; give a TOML file or one of {', '.join(PRESETS)}")
     # Text pasted from a web page brings non-breaking spaces, which TOML forbids.
     text = read_text(path, ChipError).replace("\N{NO-BREAK SPACE}", " ")
+    if not text.strip():  # as a failed `gridbeat chip ... > FILE` leaves it
+        raise ChipError(f"{path}: the file is empty; `gridbeat chip edge` prints a file to start from")
     try:
         return flatten(tomllib.loads(text))
     except (ValueError, RecursionError) as error:

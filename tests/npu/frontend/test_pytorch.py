@@ -1,5 +1,9 @@
+"""PyTorch is slow to import, so the default suite has one test of it, which one process pays for."""
+
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,7 +24,7 @@ def net(torch):
     return nn.Sequential(*layers)
 
 
-def test_a_module_gives_pytorchs_outputs_and_stays_in_training(torch, net):
+def test_a_module_gives_pytorchs_outputs_and_stays_in_training_and_the_manuals_example_runs(torch, net):
     x = torch.randn(16, 3, 8, 8)
     result = gridbeat.compile(net, "tiny", calibration=x).run(x)
     assert net.training and net[1].num_batches_tracked == 0
@@ -28,7 +32,11 @@ def test_a_module_gives_pytorchs_outputs_and_stays_in_training(torch, net):
     np.testing.assert_allclose(found, expected, atol=0.03 * np.ptp(expected))
     assert (result.report.model, result.report.warnings) == ("Sequential", [])
 
+    manual = (Path(__file__).parents[3] / "docs/python.md").read_text()
+    exec(re.search(r"```python\n(import torch.*?)```", manual, re.DOTALL)[1], {"gridbeat": gridbeat})
 
+
+@pytest.mark.slow
 def test_a_module_of_two_inputs_is_estimated_from_their_shapes(torch):
     class Two(torch.nn.Linear):
         def forward(self, left, right):
@@ -38,6 +46,7 @@ def test_a_module_of_two_inputs_is_estimated_from_their_shapes(torch):
     assert report.macs == 2 * 12 * 7 and report.cycles
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("options", "message"), [({}, "give shape="), ({"shape": (4, 8, 8)}, "to have 3 channels")])
 def test_a_missing_or_wrong_shape_is_named(net, options, message):
     with pytest.raises(gridbeat.GridbeatError, match=message):
