@@ -47,6 +47,13 @@ class Grower:
             window["kernel_shape"] = np.maximum(window["kernel_shape"], window.get("strides", 1)).tolist()
         return window
 
+    def fitting_window(self, shape):
+        """onnxruntime's quantised average divides by zero if its window is larger than its input."""
+        window = self.pool_window(shape, False) | self.some(count_include_pad=1, channels_last=1)
+        if np.greater(window["kernel_shape"], shape[1:-1] if "channels_last" in window else shape[2:]).any():
+            raise ValueError("the window does not fit")
+        return window
+
     def weights(self, *shape, summed):
         return self.net.random(*shape) / math.sqrt(summed)
 
@@ -193,14 +200,7 @@ class Grower:
             lambda: self.net.QLinearSigmoid(codes, *first, 0.005, dtype(0), **MICROSOFT),
             lambda: self.net.QLinearLeakyRelu(codes, *first, *second, alpha=0.3, **MICROSOFT),
             lambda: self.net.QLinearAdd(codes, *first, codes, *second, 0.08, second[1], **MICROSOFT),
-            lambda: self.net.QLinearAveragePool(
-                codes,
-                *first,
-                *second,
-                **self.pool_window(shape, False),
-                **self.some(count_include_pad=1, channels_last=1),
-                **MICROSOFT,
-            ),
+            lambda: self.net.QLinearAveragePool(codes, *first, *second, **self.fitting_window(shape), **MICROSOFT),
             lambda: self.net.QLinearMatMul(
                 codes,
                 *first,
