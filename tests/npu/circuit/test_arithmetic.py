@@ -59,6 +59,7 @@ MERGES = {
 def test_an_entry_can_be_joined_in_every_cycle_while_a_store_reads_another_bank(merge):
     g, rng = geometry(1, 1, 1, 1, 1), np.random.default_rng(merge)
     unit, far = Accumulators(g), g.accumulator_entries - 1
+    port = unit.compute
     entries = [0, 1, g.accumulator_entries // 4]
     writes = [(far, False, 77), *((entry, False, 5) for entry in entries)]
     writes += [
@@ -66,17 +67,17 @@ def test_an_entry_can_be_joined_in_every_cycle_while_a_store_reads_another_bank(
     ]
 
     memory, olds = {}, []
-    cycles = [[(unit.merge, merge)] for _ in range(len(writes) + 3)]
+    cycles = [[(port.merge, merge)] for _ in range(len(writes) + 3)]
     for cycle, (entry, keep, value) in enumerate(writes):
         olds += [(cycle + 2, memory[entry])] if keep else []
         memory[entry] = wrapped(MERGES[merge](memory[entry], value), 32) if keep else value
-        cycles[cycle] += [(unit.write, {"valid": 1, "entry": entry}), (unit.read, {"valid": keep, "entry": entry})]
+        cycles[cycle] += [(port.write, {"valid": 1, "entry": entry}), (port.read, {"valid": keep, "entry": entry})]
         cycles[cycle] += [(unit.store.read, {"valid": 1, "entry": far})]
-        cycles[cycle + 2] += [(unit.value, value)]
-    cycles[len(writes)] += [(unit.write, {"valid": 0}), (unit.read, {"valid": 0})]
+        cycles[cycle + 2] += [(port.value, value)]
+    cycles[len(writes)] += [(port.write, {"valid": 0}), (port.read, {"valid": 0})]
     cycles += [[(unit.store.read, {"valid": 1, "entry": entry})] for entry in entries] + [[]]
 
-    seen = step_through(unit, cycles, stored=unit.store.sum, old=unit.old)
+    seen = step_through(unit, cycles, stored=unit.store.sum, old=port.old)
     assert [(cycle, seen["old"][cycle]) for cycle, _ in olds] == olds
     assert set(seen["stored"][4:-3]) == {77}
     assert seen["stored"][-3:] == [memory[entry] for entry in entries]

@@ -20,7 +20,8 @@ def test_every_port_moves_a_word_a_cycle_while_all_the_others_do(built, processo
     starts = [100 * port + int(rng.integers(g.banks)) for port in range(ports)]
     data = rng.integers(0, 1 << 16, (ports, WORDS), dtype=np.uint16)
     reading = WORDS + 3 * g.banks
-    reads, writes, answers = ([getattr(port, name) for port in buffer.ports] for name in ("read", "write", "word"))
+    reads, answers = ([getattr(port.fill, name) for port in buffer.ports] for name in ("read", "word"))
+    writes = [port.store.write for port in buffer.ports]
     quiet = [(port, {}) for port in (*reads, *writes, buffer.dma.beat)]
     cycles = [list(quiet) for _ in range(2 * reading)]
 

@@ -7,13 +7,15 @@ import numpy as np
 import pytest
 from amaranth import Module, Mux
 from amaranth.hdl import Fragment, MemoryInstance
+from amaranth.lib.wiring import connect
 from support.assembly import Bench, geometry, share
 from support.stepping import simulate
 
 from gridbeat.activation import Mode
 from gridbeat.activation.circuit import InputStage
 from gridbeat.npu import machine
-from gridbeat.npu.circuit.accumulators import Accumulators, access
+from gridbeat.npu.circuit.accumulators import Accumulators
+from gridbeat.npu.circuit.collector import Collector
 from gridbeat.npu.circuit.compute import ComputeEngine
 from gridbeat.npu.circuit.formats import operand_names
 from gridbeat.npu.circuit.parts import drive
@@ -56,12 +58,13 @@ class Rig:
         step, request = gate.own_step, gate.own_request
         drive(m, vector, settings=engine.steps.settings, step=step)
         m.d.sync += vector.inside.eq(~step.outside & Mux(step.windowed, step.y.as_unsigned() < engine.steps.height, 1))
+        m.submodules.collector = collector = Collector(g)
+        drive(m, collector, request=request, merge=engine.steps.merge)
         self.banks = []
         for col in range(g.cols):
             unit = Accumulators(g)
-            drive(m, unit, read=access(g, request.reads[col], request.read_entry), partial=request.partial)
-            drive(m, unit, write=access(g, request.writes[col], request.write_entry), merge=engine.steps.merge)
-            m.d.comb += [unit.value.eq(vector.results[col]), vector.dividends[col].eq(unit.old)]
+            connect(m, vector.results[col], collector.results[col])
+            connect(m, collector.accumulators[col], unit.compute)
             m.submodules[f"accumulators{col}"] = fragment = Fragment.get(unit, None)
             self.banks.append(next(part for part, _, _ in fragment.subfragments if isinstance(part, MemoryInstance)))
         self.module = m

@@ -31,6 +31,15 @@ def access_layout(geometry: Geometry) -> StructLayout:
     return StructLayout({"valid": 1, "entry": accumulator_bits(geometry)})
 
 
+def compute_signature(geometry: Geometry) -> wiring.Signature:
+    """A `write` takes `value` two cycles later. If a `read` went with it, `merge` joins that to the `old` value.
+
+    A `partial` write is only for the next cycle's read of the same entry, so neither of them reaches the memory.
+    """
+    accesses = {"read": Out(access_layout(geometry)), "write": Out(access_layout(geometry)), "partial": Out(1)}
+    return wiring.Signature({**accesses, "value": Out(SUM), "merge": Out(Merge), "old": In(SUM)})
+
+
 def store_signature(geometry: Geometry) -> wiring.Signature:
     """From the store engine. A `read` has its entry on `sum` in the next cycle, and a `write` takes `total` at once."""
     access = access_layout(geometry)
@@ -38,26 +47,23 @@ def store_signature(geometry: Geometry) -> wiring.Signature:
 
 
 class Accumulators(wiring.Component):
-    """A `write` takes `value` two cycles later. If a `read` went with it, `merge` joins that to the `old` value.
+    """The reads of `compute` see all its earlier writes, even the last cycle's.
 
-    Reads see all earlier writes, even the last cycle's. A `partial` write is only for the next cycle's read of the
-    same entry, so neither of them reaches the memory. The `store` engine takes the ports of one bank alone, so it can
-    go on beside work in the others.
+    The `store` engine takes the ports of one bank alone, so it can go on beside work in the others.
     """
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
-        access = access_layout(geometry)
-        computing = {"read": In(access), "write": In(access), "value": In(SUM), "merge": In(Merge), "old": Out(SUM)}
-        super().__init__({**computing, "partial": In(1), "store": In(store_signature(geometry))})
+        super().__init__({"compute": In(compute_signature(geometry)), "store": In(store_signature(geometry))})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         depth = self._geometry.accumulator_entries // ACCUMULATOR_BANKS
         low = exact_log2(depth)
-        read, store, added = self.read, self.store.read, self.store.write
-        write = register(m, register(m, self.write, "write_1"), "write_2")
-        _, continued, passed_on = history(m, self.partial, 2, "partial")
+        compute = self.compute
+        read, store, added = compute.read, self.store.read, self.store.write
+        write = register(m, register(m, compute.write, "write_1"), "write_2")
+        _, continued, passed_on = history(m, compute.partial, 2, "partial")
         result = Signal(SUM)
         outputs = []
         for bank in range(ACCUMULATOR_BANKS):
@@ -85,14 +91,17 @@ class Accumulators(wiring.Component):
         latest = first_of(
             [(written(fetching.entry), result), (overtaken, previous)], select(fetching.entry[low:], outputs)
         )
-        old, value = register(m, latest, "fetched", when=fetching.valid), self.value
-        joins = register(m, fetching.valid & (self.merge != Merge.REPLACE), "joins")
+        old, value = register(m, latest, "fetched", when=fetching.valid), compute.value
+        joins = register(m, fetching.valid & (compute.merge != Merge.REPLACE), "joins")
 
         product = old[: FACTOR.bits].as_signed() * value[: FACTOR.bits].as_signed()
-        subtracts = wire(m, self.merge == Merge.SUBTRACT, "subtracts")
+        subtracts = wire(m, compute.merge == Merge.SUBTRACT, "subtracts")
         total = old + Mux(subtracts, ~value, value) + subtracts
-        merged = [(self.merge == Merge.MULTIPLY, product), (self.merge == Merge.MAXIMUM, Mux(old > value, old, value))]
-        m.d.comb += [result.eq(first_of([(~joins, value), *merged], total)), self.old.eq(old)]
+        merged = [
+            (compute.merge == Merge.MULTIPLY, product),
+            (compute.merge == Merge.MAXIMUM, Mux(old > value, old, value)),
+        ]
+        m.d.comb += [result.eq(first_of([(~joins, value), *merged], total)), compute.old.eq(old)]
         return m
 
 

@@ -101,13 +101,20 @@ class Bank(wiring.Component):
         return m
 
 
-def port_signature(geometry: Geometry) -> wiring.Signature:
-    """From a processor. In each cycle it may `read` and `write` in `bank`, or a whole number of rotations from that.
+def reading_signature(geometry: Geometry) -> wiring.Signature:
+    """It may `read` in `bank`, or a whole number of rotations from that, and gets the `word` `BUFFER_READ` later."""
+    answers = {"bank": In(bank_bits(geometry)), "word": In(geometry.word_bytes * 8)}
+    return wiring.Signature({"read": Out(read_layout(geometry)), **answers})
 
-    All reads of a cycle have the same rotation, as have all writes. A read's `word` comes `BUFFER_READ` cycles later.
-    """
-    requests = {"read": Out(read_layout(geometry)), "write": Out(write_layout(geometry))}
-    return wiring.Signature({**requests, "bank": In(bank_bits(geometry)), "word": In(geometry.word_bytes * 8)})
+
+def writing_signature(geometry: Geometry) -> wiring.Signature:
+    """It may `write` in `bank`, or a whole number of rotations from that."""
+    return wiring.Signature({"write": Out(write_layout(geometry)), "bank": In(bank_bits(geometry))})
+
+
+def port_signature(geometry: Geometry) -> wiring.Signature:
+    """From a processor's two ports. All reads of a cycle have the same rotation, as have all writes."""
+    return wiring.Signature({"fill": Out(reading_signature(geometry)), "store": Out(writing_signature(geometry))})
 
 
 def dma_signature(geometry: Geometry) -> wiring.Signature:
@@ -132,8 +139,8 @@ class Buffer(wiring.Component):
         turn = Signal(bank_bits(g))
         m.d.sync += turn.eq(turn + 1)
         ports = {g.place(processor): port for processor, port in enumerate(self.ports)}
-        reads = Router(m, g.banks, {place: port.read for place, port in ports.items()}, "read")
-        writes = Router(m, g.banks, {place: port.write for place, port in ports.items()}, "write")
+        reads = Router(m, g.banks, {place: port.fill.read for place, port in ports.items()}, "read")
+        writes = Router(m, g.banks, {place: port.store.write for place, port in ports.items()}, "write")
         for index, bank in enumerate(banks):
             m.submodules[f"bank{index}"] = bank
             dma_turn = turn[: index_bits(g.dma_spacing)] == index % g.dma_spacing
@@ -142,8 +149,9 @@ class Buffer(wiring.Component):
 
         answers = reads.answers([bank.data for bank in banks], BUFFER_READ - 1)
         for place, port in ports.items():
-            answered = history(m, port.read.valid, BUFFER_READ - 1, f"asked{place}")[-1]
-            drive(m, port, bank=turn + place, word=register(m, answers[place], f"word{place}", when=answered))
+            answered = history(m, port.fill.read.valid, BUFFER_READ - 1, f"asked{place}")[-1]
+            drive(m, port.fill, bank=turn + place, word=register(m, answers[place], f"word{place}", when=answered))
+            drive(m, port.store, bank=port.fill.bank)
         self._spread_beat(m, banks)
         self._collect_beat(m, banks)
         return m

@@ -38,13 +38,14 @@ SEQUENCERS: dict[type[machine.Instruction], Any] = {
 def steps_signature(geometry: Geometry) -> wiring.Signature:
     """From the engine to the processors.
 
-    `request`, `merge` and `settings` come as the values that need them do, and all else a cycle behind the sequencers.
+    `start` comes with an instruction's, and `request`, `merge` and `settings` as the values that need them do.
+    All else is a cycle behind the sequencers.
     """
     g = geometry
     shapes = {
         **{"dense": dense_layout(g), "step": step_layout(g), "height": field_bits(machine.Pool, "height")},
         **{"chaining": 1, "length": range(g.rows + 1), "request": request_layout(g)},
-        **{"from_array": 1, "merge": Merge, "settings": VECTOR_SETTINGS},
+        **{"start": 1, "from_array": 1, "merge": Merge, "settings": VECTOR_SETTINGS},
     }
     return wiring.Signature({name: Out(shape) for name, shape in shapes.items()})
 
@@ -82,7 +83,7 @@ class ComputeEngine(wiring.Component):
             steps.dense.eq(Mux(dense.active, dense.step, 0)),
             steps.chaining.eq(units[machine.Chain].active if self._geometry.chains else 0),
         ]
-        drive(m, steps, height=register(m, view(machine.Pool, current).height, "window_height"))
+        drive(m, steps, start=self.issue.start, height=register(m, view(machine.Pool, current).height, "window_height"))
         drive(m, steps, length=register(m, view(machine.Chain, current).length, "chain_length"))
         drive(m, steps, from_array=register(m, running[machine.Multiply] | running[machine.Chain], "array_results"))
 

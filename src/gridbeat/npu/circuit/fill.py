@@ -9,11 +9,10 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from gridbeat.npu import machine
-from gridbeat.npu.circuit.buffer import read_layout
+from gridbeat.npu.circuit.buffer import read_layout, reading_signature
 from gridbeat.npu.circuit.delivery import Transposer, delivery_signature
 from gridbeat.npu.circuit.formats import (
     COORDINATE,
-    bank_bits,
     buffer_bits,
     field_bits,
     is_kind,
@@ -22,7 +21,7 @@ from gridbeat.npu.circuit.formats import (
 from gridbeat.npu.circuit.loops import Loops, tally
 from gridbeat.npu.circuit.parts import delayed, drive, history, index_bits, pack, register, wire
 from gridbeat.npu.circuit.queues import issue_signature
-from gridbeat.npu.circuit.shares import fill_share
+from gridbeat.npu.circuit.shares import fill_share, share_signature
 from gridbeat.npu.circuit.walk import Walk, fill_levels
 from gridbeat.npu.graph.arithmetic import ELEMENT
 from gridbeat.npu.machine import Memory
@@ -47,25 +46,26 @@ def window_signature(geometry: Geometry) -> wiring.Signature:
 
 
 class FillPort(wiring.Component):
-    """Runs the instructions of `issue`, and reads `share` as each starts.
+    """Runs the instructions of `issue`, and takes a `share` as each starts.
 
-    It gives a `read` when the word that it wants is in `bank`, and gets that `word` `BUFFER_READ` cycles later. A slot
-    goes out on `window` or `delivery` in the cycle of its last word.
+    It reads the `buffer` when a word's bank comes round. A slot goes out on
+    `window` or `delivery` in the cycle of its last word.
     """
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = g = geometry
         super().__init__(
             {
-                **{"issue": In(issue_signature(machine.Engine.FILL)), "share": In(fill_share(g))},
-                **{"bank": In(bank_bits(g)), "read": Out(read_layout(g)), "word": In(g.word_bytes * 8)},
+                **{"issue": In(issue_signature(machine.Engine.FILL)), "share": In(share_signature(fill_share(g)))},
+                "buffer": Out(reading_signature(g)),
                 **{"window": Out(window_signature(g)), "delivery": Out(delivery_signature(g))},
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        g, share, coming = self._geometry, self.share, view(machine.Gather, self.issue.head)
+        g, share, coming = self._geometry, self.share.head, view(machine.Gather, self.issue.head)
+        drive(m, self.share, taken=self.issue.start)
         wraps = wire(m, is_kind(self.issue.head.word, machine.Gather) & (share.x >= coming.x_limit), "first_wraps")
         first = wire(m, share.source + Mux(wraps, coming.wrap_words, 0), "first_word", buffer_bits(g))
         x = wire(m, share.x - Mux(wraps, coming.x_limit, 0), "first_x", COORDINATE)
@@ -77,12 +77,12 @@ class FillPort(wiring.Component):
             start=self.issue.start,
             on=share.on,
             first=first,
-            bank=self.bank,
+            bank=self.buffer.bank,
             rotation=coming.rotation,
         )
         y = register(m, share.y + Mux(wraps, coming.stride_y, 0), "first_y", COORDINATE, when=walk.ready)
-        drive(m, self, read=pack(read_layout(g), valid=walk.step, address=walk.address))
-        words, arrived = [self.word], history(m, walk.step, BUFFER_READ, "asked")[-1]
+        drive(m, self.buffer, read=pack(read_layout(g), valid=walk.step, address=walk.address))
+        words, arrived = [self.buffer.word], history(m, walk.step, BUFFER_READ, "asked")[-1]
         for earlier in range(1, g.slot_words):
             words.insert(0, register(m, words[0], f"earlier{earlier}", when=arrived))
         drive(m, self.window, slot=Cat(*words))
@@ -129,7 +129,8 @@ class FillPort(wiring.Component):
     def _launch_rows(self, m: Module, ready: Any, passing: Any, loops: Loops, x0: Any, y0: Any, jump: Any) -> None:
         """Follows each run from one row's first tap to the next's. The rows count their further taps themselves."""
         gather, coming = view(machine.Gather, self.issue.current), view(machine.Gather, self.issue.head)
-        rows = register(m, Mux(self.share.rows < coming.rows, self.share.rows, coming.rows), "rows", when=ready)
+        left = self.share.head.rows
+        rows = register(m, Mux(left < coming.rows, left, coming.rows), "rows", when=ready)
         last_x = register(m, coming.x_limit - coming.stride_x, "last_x", when=ready)
         run_ends, due = passing & loops.ends[1], Signal()
         restart, moving_on = wire(m, ready | run_ends, "restart"), wire(m, passing & due, "moving_on")

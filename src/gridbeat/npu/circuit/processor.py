@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux
+from amaranth import Module, Mux
 from amaranth.hdl import Fragment
 from amaranth.lib import wiring
-from amaranth.lib.wiring import In, Out
+from amaranth.lib.wiring import In, Out, connect, flipped
 
 from gridbeat.npu import machine
-from gridbeat.npu.circuit.accumulators import Accumulators, access
+from gridbeat.npu.circuit.accumulators import Accumulators
 from gridbeat.npu.circuit.array import SystolicArray
 from gridbeat.npu.circuit.buffer import port_signature
+from gridbeat.npu.circuit.collector import Collector
 from gridbeat.npu.circuit.compute import steps_signature
 from gridbeat.npu.circuit.control import dispatch_signature
 from gridbeat.npu.circuit.dealer import NUMBER_BITS
@@ -35,7 +36,7 @@ class Processor(wiring.Component):
     |---|---|---|
     | `number` | in | fixed |
     | `dispatch` | in, from the control processor | see `dispatch_signature` |
-    | `fill`, `store`, `compute_start` | in, from those engines' stations | see `issue_signature` |
+    | `fill`, `store` | in, from those engines' stations | see `issue_signature` |
     | `steps` | in, from the compute engine | see `steps_signature` |
     | `buffer` | out | see `port_signature` |
     | `events_*` | out, to the trace | a cycle after they happen |
@@ -47,26 +48,28 @@ class Processor(wiring.Component):
         self._rows, self._columns = [Row(g, row) for row in range(g.rows)], [Column(g, col) for col in range(g.cols)]
         self._accumulators = [Accumulators(g) for _ in range(g.cols)]
         self._tile_gate, self._gate = TileGate(g), StepGate(g, COMPUTE_SHARE)
-        self._drain, self._vector = Drain(g), VectorUnit(g)
+        self._drain, self._vector, self._collector = Drain(g), VectorUnit(g), Collector(g)
         self.array = SystolicArray(g.rows, g.cols, g.chains)
         control = {"number": In(NUMBER_BITS), "dispatch": In(dispatch_signature(g))}
         ports = {"fill": In(issue_signature(machine.Engine.FILL)), "store": In(issue_signature(machine.Engine.STORE))}
-        computing = {"compute_start": In(1), "steps": In(steps_signature(g))}
-        super().__init__({**control, **ports, **computing, "buffer": Out(port_signature(g)), **EVENT_PORTS})
+        super().__init__(
+            {**control, **ports, "steps": In(steps_signature(g)), "buffer": Out(port_signature(g)), **EVENT_PORTS}
+        )
 
     def elaborate(self, platform: object) -> Fragment:
         m = Module()
-        for name in ("shares", "fill", "store", "drain", "tile_gate", "gate", "vector"):
+        for name in ("shares", "fill", "store", "drain", "tile_gate", "gate", "vector", "collector"):
             m.submodules[name] = getattr(self, f"_{name}")
         for name, units in (("row", self._rows), ("column", self._columns), ("accumulators", self._accumulators)):
             for index, unit in enumerate(units):
                 m.submodules[f"{name}{index}"] = unit
         m.submodules.array = self.array
-        wiring.connect(m, wiring.flipped(self.dispatch), self._shares.dispatch)
-        drive(m, self._shares, number=self.number, starts=Cat(0, self.fill.start, self.compute_start, self.store.start))
+        connect(m, flipped(self.dispatch), self._shares.dispatch)
+        drive(m, self._shares, number=self.number)
         self._connect_ports(m)
 
-        share, starting = self._shares.compute, self.compute_start
+        share, starting = self._shares.compute.head, self.steps.start
+        drive(m, self._shares.compute, taken=starting)
         share = register(m, register(m, share.as_value(), "share", when=starting), "step_share", share.shape())
         drive(m, self._gate, share=share, step=self.steps.step, request=self.steps.request)
         drive(m, self._tile_gate, share=share, step=self.steps.dense)
@@ -77,26 +80,25 @@ class Processor(wiring.Component):
 
     def _connect_ports(self, m: Module) -> None:
         fill, store = self._fill, self._store
-        wiring.connect(m, wiring.flipped(self.fill), fill.issue)
-        wiring.connect(m, wiring.flipped(self.store), store.issue)
-        drive(m, store, share=self._shares.store, bank=self.buffer.bank)
-        drive(m, fill, share=self._shares.fill, bank=self.buffer.bank, word=self.buffer.word)
-        drive(m, self.buffer, read=fill.read, write=store.write)
-        wiring.connect(m, fill.window, *(row.window for row in self._rows))
-        wiring.connect(m, fill.delivery, store.delivery, *(column.delivery for column in self._columns))
+        for name, port in ("fill", fill), ("store", store):
+            connect(m, flipped(getattr(self, name)), port.issue)
+            connect(m, getattr(self._shares, name), port.share)
+            connect(m, port.buffer, flipped(getattr(self.buffer, name)))
+        connect(m, fill.window, *(row.window for row in self._rows))
+        connect(m, fill.delivery, store.delivery, *(column.delivery for column in self._columns))
         for side, accumulators in zip(store.accumulators, self._accumulators, strict=True):
-            wiring.connect(m, side, accumulators.store)
+            connect(m, side, accumulators.store)
 
     def _multiply(self, m: Module, dense: Any) -> None:
         array = self.array
         for row, read, link in zip(self._rows, _passed_on(dense.row, self._rows), array.rows, strict=True):
             drive(m, row, read=read)
-            wiring.connect(m, row.feed, link)
+            connect(m, row.feed, link)
         reads = _passed_on(dense.column, self._columns)
         for column, read, links in zip(self._columns, reads, array.columns, strict=True):
             m.d.comb += [column.skewed.eq(read), links.operand.eq(column.operand)]
         drive(m, self._drain, last=dense.last, sums=dense.sums)
-        drive(m, array, draining=self._drain.writes[0].valid)
+        drive(m, array, draining=self._drain.accesses.writes[0].valid)
         m.d.sync += array.last.eq(dense.last)
 
     def _work_columnwise(self, m: Module, step: Any, share_y: Any) -> None:
@@ -106,7 +108,7 @@ class Processor(wiring.Component):
         for col, column in enumerate(self._columns):
             read = {"valid": step.valid & ~step.idle[col], "address": step.address, "zero": step.zero}
             drive(m, column, direct=pack(column_read_layout(self._geometry), **read), padding=padding)
-            m.d.comb += [vector.values[col].eq(column.value), vector.dividends[col].eq(self._accumulators[col].old)]
+            m.d.comb += vector.values[col].eq(column.value)
         drive(m, vector, settings=self.steps.settings, step=Mux(self.steps.chaining, 0, step))
         m.d.sync += [
             vector.inside.eq(step.valid & ~padding),
@@ -116,23 +118,13 @@ class Processor(wiring.Component):
         ]
 
     def _accumulate(self, m: Module, request: Any) -> None:
-        g = self._geometry
+        collector = self._collector
+        connect(m, self._drain.accesses, collector.drain)
+        drive(m, collector, request=request, merge=self.steps.merge, from_array=self.steps.from_array)
         for col, accumulators in enumerate(self._accumulators):
-            drained, keeps = self._drain.writes[col], self._drain.keeps[col]
-            read = access(g, request.reads[col], request.read_entry)
-            write = access(g, request.writes[col], request.write_entry)
-            drive(
-                m,
-                accumulators,
-                read=Mux(drained.valid & keeps, drained, read),
-                write=Mux(drained.valid, drained, write),
-            )
-            drive(m, accumulators, merge=self.steps.merge, partial=request.partial)
-            drive(
-                m,
-                accumulators,
-                value=Mux(self.steps.from_array, self.array.columns[col].sum, self._vector.results[col]),
-            )
+            connect(m, self._vector.results[col], collector.results[col])
+            connect(m, collector.accumulators[col], accumulators.compute)
+            m.d.comb += collector.sums[col].eq(self.array.columns[col].sum)
 
 
 def _passed_on(read: Any, units: list[Any]) -> list[Any]:

@@ -32,18 +32,23 @@ def store_share(geometry: Geometry) -> StructLayout:
     )
 
 
+def share_signature(share: StructLayout) -> wiring.Signature:
+    """To an engine's part of a processor: the share of the instruction at the `head` of its queue, until `taken`."""
+    return wiring.Signature({"head": Out(share), "taken": In(1)})
+
+
 class Shares(wiring.Component):
     """Follows the `dispatch` for the processor of this `number`, which has no share from a run's start to a deal.
 
-    It gives `fill`, `compute` and `store` along with the instructions at the heads of those queues, which the engines'
-    bits of `starts` pop. `on` is clear for an instruction that found the processor gated.
+    It gives the shares of the `fill`, `compute` and `store` engines.
+    `on` is clear for an instruction that found the processor gated.
     """
 
     def __init__(self, geometry: Geometry) -> None:
         g = geometry
-        inputs = {"number": In(NUMBER_BITS), "dispatch": In(dispatch_signature(g)), "starts": In(len(machine.Engine))}
-        heads = {"fill": Out(fill_share(g)), "compute": Out(COMPUTE_SHARE), "store": Out(store_share(g))}
-        super().__init__({**inputs, **heads})
+        inputs = {"number": In(NUMBER_BITS), "dispatch": In(dispatch_signature(g))}
+        shares = {"fill": fill_share(g), "compute": COMPUTE_SHARE, "store": store_share(g)}
+        super().__init__({**inputs, **{name: Out(share_signature(share)) for name, share in shares.items()}})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -64,11 +69,11 @@ class Shares(wiring.Component):
             machine.Engine.STORE: {"rows": rows, "tiles": tiles, "target": target, "channel": share.channel},
         }
         for engine, values in items.items():
-            head = getattr(self, engine.name.lower())
-            m.submodules[f"{engine.name.lower()}_queue"] = queue = Queue(head.shape(), QUEUE_DEPTH[engine])
-            drive(m, queue, push=self.dispatch.push[engine], pop=self.starts[engine])
-            drive(m, queue, item=pack(head.shape(), on=on, **values))
-            m.d.comb += head.eq(queue.head)
+            port = getattr(self, engine.name.lower())
+            m.submodules[f"{engine.name.lower()}_queue"] = queue = Queue(port.head.shape(), QUEUE_DEPTH[engine])
+            drive(m, queue, push=self.dispatch.push[engine], pop=port.taken)
+            drive(m, queue, item=pack(port.head.shape(), on=on, **values))
+            drive(m, port, head=queue.head)
         return m
 
     def _take_deals(self, m: Module) -> Any:

@@ -10,14 +10,14 @@ from amaranth.utils import ceil_log2, exact_log2
 from gridbeat.npu import machine
 from gridbeat.npu.circuit.accumulators import store_signature
 from gridbeat.npu.circuit.adding import Adder
-from gridbeat.npu.circuit.buffer import write_layout
+from gridbeat.npu.circuit.buffer import write_layout, writing_signature
 from gridbeat.npu.circuit.delivery import delivery_signature
-from gridbeat.npu.circuit.formats import accumulator_bits, bank_bits, is_kind, view
+from gridbeat.npu.circuit.formats import accumulator_bits, is_kind, view
 from gridbeat.npu.circuit.loops import tally
 from gridbeat.npu.circuit.parts import clamped, delayed, drive, history, pack, register, wire
 from gridbeat.npu.circuit.queues import issue_signature
 from gridbeat.npu.circuit.requantisers import VALUE_STAGE, Requantisers, round_layout
-from gridbeat.npu.circuit.shares import TILE_BITS, store_share
+from gridbeat.npu.circuit.shares import TILE_BITS, share_signature, store_share
 from gridbeat.npu.circuit.tables import Tables
 from gridbeat.npu.circuit.walk import Walk, store_levels
 from gridbeat.npu.graph.arithmetic import ELEMENT
@@ -30,9 +30,9 @@ assert WRITE_STAGE + 1 == STORE, "the buffer takes one more cycle to write"
 
 
 class StorePort(wiring.Component):
-    """Runs the instructions of `issue`, and reads `share` as each starts.
+    """Runs the instructions of `issue`, and takes a `share` as each starts.
 
-    A store walks `WRITE_STAGE` cycles ahead of its `write` to `bank`.
+    A store walks `WRITE_STAGE` cycles ahead of its write to the `buffer`.
     The fill port's `delivery` brings the settings, tables and addends.
     """
 
@@ -40,9 +40,9 @@ class StorePort(wiring.Component):
         self._geometry = g = geometry
         super().__init__(
             {
-                **{"issue": In(issue_signature(machine.Engine.STORE)), "share": In(store_share(g))},
+                **{"issue": In(issue_signature(machine.Engine.STORE)), "share": In(share_signature(store_share(g)))},
                 **{"delivery": In(delivery_signature(g)), "accumulators": Out(store_signature(g)).array(g.cols)},
-                **{"bank": In(bank_bits(g)), "write": Out(write_layout(g))},
+                "buffer": Out(writing_signature(g)),
             }
         )
 
@@ -54,29 +54,19 @@ class StorePort(wiring.Component):
         m.submodules.adder = adder = Adder(g)
         wiring.connect(m, wiring.flipped(self.delivery), requantisers.delivery, tables.delivery, adder.delivery)
         wiring.connect(m, adder.terms, requantisers.terms)
-        drive(
-            m,
-            adder,
-            start=self.issue.start & is_kind(self.issue.head.word, machine.Add),
-            current=self.issue.current,
-            share=self.share,
-        )
+        issue, coming = self.issue, self.share.head
+        drive(m, self.share, taken=issue.start)
+        drive(m, adder, start=issue.start & is_kind(issue.head.word, machine.Add), current=issue.current, share=coming)
         for col, (accumulators, value) in enumerate(zip(self.accumulators, requantisers.values, strict=True)):
             drive(m, accumulators, read=requantisers.read, write=adder.write, total=adder.totals[col])
             m.d.comb += [requantisers.sums[col].eq(accumulators.sum), adder.values[col].eq(value)]
             m.d.comb += tables.values[col].eq(value)
 
-        bank = wire(m, self.bank + WRITE_STAGE, "bank_ahead", len(self.bank))
-        start, on, first = (
-            self.issue.start & is_kind(self.issue.head.word, machine.Store),
-            self.share.on,
-            self.share.target,
-        )
-        rotation = view(machine.Store, self.issue.head).rotation
-        walk = Walk(
-            m, store_levels(g, self.issue.current), start=start, on=on, rotation=rotation, first=first, bank=bank
-        )
-        share = store_share(g)(register(m, self.share.as_value(), "shared", when=walk.ready))
+        bank = wire(m, self.buffer.bank + WRITE_STAGE, "bank_ahead", len(self.buffer.bank))
+        start = issue.start & is_kind(issue.head.word, machine.Store)
+        rotation, levels = view(machine.Store, issue.head).rotation, store_levels(g, issue.current)
+        walk = Walk(m, levels, start=start, on=coming.on, rotation=rotation, first=coming.target, bank=bank)
+        share = store_share(g)(register(m, coming.as_value(), "shared", when=walk.ready))
         wanted, own_round = self._rounds(m, walk, share)
         drive(m, requantisers, current=self.issue.current, round=Mux(walk.active, own_round, adder.round))
         drive(m, tables, valid=history(m, own_round.valid, VALUE_STAGE, "valid")[-1])
@@ -88,7 +78,7 @@ class StorePort(wiring.Component):
         ring = Cat(*tables.results, Const(0, ELEMENT.bits * ((1 << len(turn)) - g.cols)))
         data = Cat(ring, ring).bit_select(turn << exact_log2(ELEMENT.bits), g.word_bytes * 8)
         writing = wire(m, history(m, wanted, WRITE_STAGE, "wanted_words")[-1], "writing")
-        drive(m, self, write=pack(write_layout(g), valid=writing, address=address, enables=enables, data=data))
+        drive(m, self.buffer, write=pack(write_layout(g), valid=writing, address=address, enables=enables, data=data))
         return m
 
     def _rounds(self, m: Module, walk: Walk, share: Any) -> tuple[Any, Any]:

@@ -119,16 +119,20 @@ class TileGate(wiring.Component):
         return m
 
 
+def drain_signature(geometry: Geometry) -> wiring.Signature:
+    """For each column, an entry that it `writes`, and whether it `keeps` what that held."""
+    return wiring.Signature({"writes": Out(access_layout(geometry)).array(geometry.cols), "keeps": Out(geometry.cols)})
+
+
 class Drain(wiring.Component):
     """Asks each column's accumulators to take a tile's rows, from `rows` + 1 cycles after `last` in column 0.
 
-    `sums` comes with `last`, and `keeps` with `writes`. Like a PE, it holds one tile while it gives out the last.
+    `sums` comes with `last`. Like a PE, it holds one tile while it gives out the last.
     """
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = g = geometry
-        outputs = {"writes": Out(access_layout(g)).array(g.cols), "keeps": Out(g.cols)}
-        super().__init__({"last": In(1), "sums": In(sums_layout(g)), **outputs})
+        super().__init__({"last": In(1), "sums": In(sums_layout(g)), "accesses": Out(drain_signature(g))})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -143,6 +147,6 @@ class Drain(wiring.Component):
         write = access(g, draining, entry)
         keeps = history(m, register(m, held.keep, "keep", when=loading), g.cols - 1, "keeps")
         for col in range(g.cols):
-            m.d.comb += [self.writes[col].eq(write), self.keeps[col].eq(keeps[col])]
+            m.d.comb += [self.accesses.writes[col].eq(write), self.accesses.keeps[col].eq(keeps[col])]
             write = register(m, write, f"write{col + 1}")
         return m

@@ -70,8 +70,8 @@ class Npu(wiring.Component):
             connect(m, engine.progress, station.progress)
         for index, processor in enumerate(processors):
             connect(m, processor.buffer, buffer.ports[index])
-            drive(m, processor, number=index, compute_start=compute.issue.start)
-            m.d.comb += trace.writes[index].eq(processor.buffer.write)
+            drive(m, processor, number=index)
+            m.d.comb += trace.writes[index].eq(processor.buffer.store.write)
         drive(m, host, mark=store.mark, dram_error=dma.stopped)
         drive(m, control, program=dma.program)
         drive(m, dma, dram_base=host.dram_base)

@@ -27,6 +27,8 @@ assert (ARRIVALS[Route.WINDOW], ARRIVALS[Route.TERM]) == (OPERAND_AGE + 1, OPERA
 
 VECTOR_SETTINGS = StructLayout({"scaling": SCALING, "alpha": signed(UNIT.alpha_bits)})
 """Each field changes as an instruction's first value reaches the stage that needs it, or before."""
+RESULT = wiring.Signature({"value": Out(signed(SUM.bits)), "dividend": In(signed(SUM.bits))})
+"""A `value` goes to a column's accumulators, and a softmax's `dividend` comes from them."""
 
 
 class _Past:
@@ -59,16 +61,14 @@ class VectorUnit(wiring.Component):
     | `step` | in, from the processor's gate | `STEP_AGE` |
     | `values`, which are padding unless `inside` the image | in, from the columns' memories | `VALUE_AGE` |
     | `settings` | in, from the compute engine | as in `VECTOR_SETTINGS` |
-    | `dividends` | in, from the accumulators | as in `ARRIVALS` |
     | `results` | out, to the accumulators | as in `ARRIVALS` |
     """
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = g = geometry
-        sums = signed(SUM.bits)
         control = {"settings": In(VECTOR_SETTINGS), "step": In(step_layout(g)), "inside": In(1)}
-        data = {"values": In(OPERAND_SHAPE).array(g.cols), "dividends": In(sums).array(g.cols)}
-        super().__init__({**control, **data, "results": Out(sums).array(g.cols)})
+        data = {"values": In(OPERAND_SHAPE).array(g.cols), "results": Out(RESULT).array(g.cols)}
+        super().__init__({**control, **data})
         self.lanes = [ActivationLane() for _ in range(g.activation_lanes)]
 
     def elaborate(self, platform: object) -> Module:
@@ -90,7 +90,7 @@ class VectorUnit(wiring.Component):
             lane = self.lanes[col % len(self.lanes)]
             if col < len(self.lanes):
                 wiring.connect(m, lane.scaler, scaler.lane)
-            m.d.comb += result.eq(Mux(lane.done, lane.result, scaler.column.term))
+            m.d.comb += result.value.eq(Mux(lane.done, lane.result, scaler.column.term))
         return m
 
     def _remember(self, m: Module) -> _Past:
@@ -113,7 +113,7 @@ class VectorUnit(wiring.Component):
             own = slice(number, None, lanes)
             drive(m, lane, valid=past("activates", OPERAND_AGE) & columns[own].any(), mode=past("mode", OPERAND_AGE))
             drive(m, lane, x=_chosen(m, columns[own], operands[own], f"x{number}"), maximum=maximum)
-            dividends = [value[: len(lane.numerator)] for value in self.dividends[own]]
+            dividends = [result.dividend[: len(lane.numerator)] for result in self.results[own]]
             drive(m, lane, numerator=_chosen(m, dividing[own], dividends, f"dividend{number}"), total=total)
             drive(m, lane, alpha=self.settings.alpha)
 
