@@ -8,7 +8,7 @@ from support.runtimes import kinds_of, layers_of, run_litert, run_reference
 
 from gridbeat import load_model
 from gridbeat.npu.frontend.tflite import OPERATORS
-from gridbeat.npu.frontend.tflite.operators import SHAPE_ARITHMETIC
+from gridbeat.npu.frontend.tflite.operators.shapes import SHAPE_ARITHMETIC
 from gridbeat.npu.graph import Lookup, Pointwise
 
 SHAPE = (1, 6, 7, 4)

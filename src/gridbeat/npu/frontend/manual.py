@@ -65,7 +65,7 @@ def operators_page() -> str:
         f"| {_listed(names)} | {entry.on_chip} | {'yes' if entry.integers else ''} | {entry.on_host} |"
         for entry, names in itertools.groupby(OPERATORS, OPERATORS.__getitem__)
     ]
-    on_shapes = tflite.operators.SHAPE_ARITHMETIC.keys()
+    on_shapes = tflite.operators.shapes.SHAPE_ARITHMETIC.keys()
     lists = {
         "rewritten": SPELT_OUT,
         "tflite": tflite.OPERATORS.keys() - on_shapes - PARTLY,

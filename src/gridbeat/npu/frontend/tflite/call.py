@@ -80,6 +80,12 @@ class Call:
             t.dtype in BYTE_TYPES and t.scale is not None for t in (self.stored(0).tensor, self.outputs[0].tensor)
         )
 
+    def require_one_scale(self, *indices: int) -> None:
+        """For kernels that work on the codes alone, or have a rounding of their own for the case."""
+        ends = self.outputs[0], *map(self.stored, indices)
+        if self.is_quantised() and len({self.quantisation(end) for end in ends if end.tensor.scale is not None}) > 1:
+            raise Unsupported("its inputs and output differ in scale")
+
     def shape(self, index: int = 0, rank: int | None = None) -> Shape:
         shape = self.builder.values[self.stored(index).name].shape
         self.require(rank is None or (len(shape) == rank and 0 not in shape), f"{rank} axes in its input {index}")
@@ -96,6 +102,16 @@ class Call:
 
     def emit(self, op: str, *inputs: str, **attributes: Any) -> str:
         return self.builder.emit(op, inputs, self.name, **attributes)
+
+    def planes(self, value: str) -> str:
+        """Channels first, as ONNX has them. This and `pixels` cost nothing: they only change the view."""
+        return self.emit("Transpose", value, perm=[0, 3, 1, 2])
+
+    def pixels(self, value: str) -> str:
+        return self.emit("Transpose", value, perm=[0, 2, 3, 1])
+
+    def reshaped(self, value: str, shape: Any) -> str:
+        return self.emit("Reshape", value, self.integers(shape))
 
     def real(self, index: int = 0) -> str:
         stored = self.stored(index)
