@@ -17,3 +17,8 @@ def test_every_link_leads_to_a_page_and_a_heading(page):
         target = page.parent / name if name else page
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_every_page_is_in_the_readmes_table():
+    table = (ROOT / "README.md").read_text(encoding="utf-8").split("## Manual")[1]
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in table] == []

@@ -13,6 +13,7 @@ from gridbeat.demo import MOTION_DT, MOTION_MODEL, MOTION_SAMPLES, SHAPES_MODEL
 HOSTILE = "</script><img src=x onerror=document.title='taken'>"
 OFFLINE = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
 LAYERS = 60
+SETTLED = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
 FAULTS = """() => {
   const all = (selector) => [...document.querySelectorAll(selector)], box = (each) => each.getBoundingClientRect();
   const faults = document.documentElement.scrollWidth > innerWidth ? ["the page is too wide"] : [];
@@ -100,6 +101,8 @@ def made(tmp_path_factory):
     vary = ["--vary", "memory.buffer_kib=4096,4097", "--vary", "clock_mhz=200,1000", "--out", folder / "out.csv"]
     chip = ["--chip", "server", "--set", "npu.cols=8", "--jobs", 1]
     make("sweep", "sweep", topology(folder, "a,64,64,64", name="<b>.csv"), *vary, *chip)
+    vary = ["--vary", "npu.rows=1,32,64", "--vary", "npu.cols=1,32", "--out", folder / "search.csv", "--jobs", 1]
+    make("search", "search", folder / "<b>.csv", *vary, "--require", "time_us<4", "--minimise", "area_mm2")
     return folder
 
 
@@ -108,10 +111,10 @@ def figures(made, name):
 
 
 @pytest.mark.parametrize(("width", "scheme"), [(390, "dark"), (1280, "light")])
-@pytest.mark.parametrize("name", ["npu", "shapes", "spiking", "sweep", "compare"])
+@pytest.mark.parametrize("name", ["npu", "shapes", "spiking", "sweep", "search", "compare"])
 def test_nothing_is_blank_cut_or_too_small(browse, name, width, scheme):
     page = browse(name, width, scheme)
-    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    page.evaluate(SETTLED)
     assert page.evaluate(FAULTS) == []
 
 
@@ -211,6 +214,24 @@ def test_the_sweep_page_has_its_settings_and_every_chip(browse, made):
     assert (len(areas), len(set(areas))) == (4 - best, 2)
     page.locator("figure").first.press("Home")
     assert "memory.buffer_kib=409" in page.locator("output").first.inner_text()
+
+
+def test_the_search_page_names_its_objective_and_rings_the_winner(browse, made):
+    page, rows = browse("search"), figures(made, "search")["rows"]
+    winner = min((row for row in rows if row["time_us"] < 4), key=lambda row: row["area_mm2"])
+    assert "--minimise area_mm2 --budget 300 --seed 0" in page.inner_text("header")
+    ring = page.locator("#pareto-1-2 .winner")
+    place = "".join(f'[{axis}="{ring.get_attribute(axis)}"]' for axis in ("cx", "cy"))
+    tip = page.locator(f"#pareto-1-2 .front{place}").text_content()
+    assert tip.startswith(f"npu.rows={winner['npu.rows']}, npu.cols={winner['npu.cols']}:")
+
+
+def test_the_pes_are_drawn_again_after_the_page_has_had_no_room(browse):
+    page = browse("shapes")
+    for width in 1, 800:
+        page.set_viewport_size({"width": width, "height": 900})
+        page.evaluate(SETTLED)
+    assert 100 < page.locator("#pes .unused").first.bounding_box()["width"] < 200
 
 
 def test_a_report_shows_itself_in_a_notebooks_frame(browse, made):

@@ -7,15 +7,17 @@ from support.commands import printed, topology
 
 import gridbeat
 from gridbeat.demo import SHAPES_MODEL, SHAPES_SAMPLES
+from gridbeat.render.differences import print_comparison
 from gridbeat.render.explain import CAUSES
+from gridbeat.render.fronts import print_fronts
 from gridbeat.render.terminal import print_report
 from gridbeat.render.words import compact
 from gridbeat.report import LOST_CAUSES
 
 
-def shown(report, width):
+def shown(result, width, show=print_report):
     console = Console(file=io.StringIO(), width=width)
-    print_report(report, console)
+    show(result, console)
     return console.file.getvalue()
 
 
@@ -33,6 +35,22 @@ def test_each_layer_is_one_line_with_its_cycles_and_largest_loss(width):
     lines = {line.split()[0]: line.split() for line in shown(report, width).splitlines() if line.strip()}
     for layer in report.layers:
         assert {f"{layer.cycles:,}", compact(max(layer.lost_cycles.values()))} <= set(lines[layer.name])
+
+
+def test_a_front_that_is_wider_than_the_terminal_breaks_no_figure_or_key(tmp_path):
+    keys = "npu.processors", "npu.activation_lanes", "memory.buffer_kib", "memory.port_bytes", "memory.dram_latency"
+    rows = gridbeat.sweep(topology(tmp_path, "a,999,640,640"), {key: [64] for key in keys}, jobs=1)
+    wide, narrow = (shown(rows.view, width, print_fronts).split("Pareto front")[1] for width in (160, 80))
+    assert {word for word in wide.split() if "─" not in word} <= set(narrow.split())
+    assert f"{rows[0]['cycles']:,}" in narrow.split() and max(map(len, narrow.splitlines())) <= 80
+
+
+def test_long_names_that_differ_only_in_their_middle_are_told_apart_on_one_line_each(tmp_path):
+    net = topology(tmp_path, *(f"Network/backbone/block_{n}/depthwise/activation/Relu6,{n}99,64,64" for n in "123"))
+    a, b = (gridbeat.estimate(net, chip) for chip in ("edge", "tiny"))
+    table = shown(gridbeat.compare(a, b), 80, print_comparison).split("\nLayers\n")[1].split("\nWhy\n")[0]
+    for lines in table.splitlines()[2:], shown(a, 100).split("─\n")[1].split("\n\n")[0].splitlines():
+        assert len(lines) == len({line.split()[0] for line in lines}) == 3
 
 
 def test_the_terminal_shows_one_inference():

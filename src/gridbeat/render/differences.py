@@ -9,11 +9,13 @@ from rich.text import Text
 from gridbeat.comparison import Comparison, Difference, LayerDifference
 from gridbeat.render.explain import CAUSES
 from gridbeat.render.svg import Chart, Scale
-from gridbeat.render.terminal import print_list, table_of
-from gridbeat.render.words import counted, figure, printable, shortened
+from gridbeat.render.terminal import print_list, table_of, width_of
+from gridbeat.render.words import counted, figure, printable, shortened, told_apart
 
 LAYERS_SHOWN = 10
 """In the terminal, for time and for energy each."""
+NAME_WIDTH = 40
+"""The least that a layer's name is given before A's and B's own cycles are left out."""
 TOTALS = {
     "time_us": "time us",
     "cycles": "cycles",
@@ -102,7 +104,8 @@ def layer_section(layers: Sequence[LayerDifference], rest: Sequence[LayerDiffere
 
     rows = [cells(each.name, [each], each.cause) for each in layers]
     rows += [cells(counted(len(rest), "other layer"), rest, None)] if rest else []
-    return Section("Layers", ["layer", "cycles A", "cycles B", "B - A", "time us", "energy uJ", "mostly"], rows)
+    changes = "B - A cycles", "B - A us", "B - A uJ"
+    return Section("Layers", ["layer", "cycles A", "cycles B", *changes, "mostly"], rows)
 
 
 def by_time(comparison: Comparison) -> list[LayerDifference]:
@@ -119,11 +122,19 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
             layer_section(*([each for each in layers if (id(each) in named) == side] for side in (True, False)))
         )
     for section in shown:
-        console.print(Text(f"\n{section.title}", "bold"))
-        room = max(console.width - 12 * (len(section.columns) - 1), 18)
-        console.print(table_of(section.columns, ([shortened(name, room), *rest] for name, *rest in section.rows), [0]))
+        _print_section(section, console)
     print_list("Why", verdicts(comparison), console)
     print_list("Warnings", comparison.warnings, console, "bold yellow")
+
+
+def _print_section(section: Section, console: Console) -> None:
+    columns = {heading: [row[index] for row in section.rows] for index, heading in enumerate(section.columns)}
+    names = columns.pop(section.columns[0])
+    if width_of(columns) + min(max(map(len, names), default=0), NAME_WIDTH) > console.width:
+        columns = {heading: cells for heading, cells in columns.items() if heading not in ("cycles A", "cycles B")}
+    names = told_apart(names, max(console.width - width_of(columns), 12))
+    console.print(Text(f"\n{section.title}", "bold"))
+    console.print(table_of([section.columns[0], *columns], zip(names, *columns.values(), strict=True), [0]))
 
 
 def layer_chart(comparison: Comparison, figure_name: str, unit: str) -> Chart:

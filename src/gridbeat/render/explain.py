@@ -1,5 +1,6 @@
 """Why a model or a layer takes the cycles that it does, in words."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -75,7 +76,7 @@ def explain_model(report: Report) -> list[str]:
         ideal = report.macs / pe_count(report.chip)
         sentences.append(
             f"With all {pe_count(report.chip):,} PEs always busy, an inference would take "
-            f"{figure(ideal / report.samples)} cycles. It takes {figure(report.cycles / ideal)} times that."
+            f"{math.ceil(ideal / report.samples):,} cycles. It takes {figure(report.cycles / ideal)} times that."
         )
     for rank, (name, share) in enumerate(losses[:3]):
         if rank == 0 or share >= NOTABLE_SHARE:

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from gridbeat.pareto import on_front
 from gridbeat.render.explain import CAUSES
-from gridbeat.render.terminal import print_list, table_of
+from gridbeat.render.terminal import print_columns, print_list
 from gridbeat.render.words import counted, distinct, percent, printable
 
 Row = Mapping[str, Any]
@@ -158,4 +158,4 @@ def _print_rows(title: str, summary: str, rows: Sequence[Row], view: View, conso
         Text.assemble("\n", (printable(title), "bold"), summary, f"; {last + 1} are shown" * (last + 1 < len(rows)))
     )
     headings = [re.sub(r"(?<=\.)| (?=\(|us$|MHz|lost|version)", "\n", each) for each in shown]
-    console.print(table_of(headings, zip(*shown.values(), strict=True)))
+    print_columns(dict(zip(headings, shown.values(), strict=True)), console)

@@ -106,7 +106,7 @@ def _sweep_section(group: fronts.Group, view: fronts.View) -> dict[str, Any]:
     others, count = sweep_charts.off_the_front(group), len(group.rows) - len(group.front)
     return {
         "title": group.title,
-        "charts": [sweep_charts.pareto(group, view.varied, cost) for cost in sweep_charts.TITLES],
+        "charts": [sweep_charts.pareto(group, view, cost) for cost in sweep_charts.TITLES],
         "front": fronts.columns(group.front, view),
         "others": fronts.columns(others, view),
         "summary": f"{words.counted(count, 'point')} off the front"
@@ -142,6 +142,6 @@ def _render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(shortened=words.shortened)
+    environment.filters.update(told_apart=words.told_apart)
     environment.globals.update(by_row=lambda columns: zip(*columns.values(), strict=True))
     return environment.get_template(template).render(values)

@@ -1,8 +1,6 @@
 """The page's Pareto plot."""
 
-from collections.abc import Sequence
-
-from gridbeat.render.fronts import Group, Row, settings
+from gridbeat.render.fronts import Group, Row, View, settings
 from gridbeat.render.svg import Chart, Scale
 from gridbeat.render.words import distinct
 
@@ -16,7 +14,7 @@ def off_the_front(group: Group) -> list[Row]:
     return others[:: len(others) // MOST_OFF_THE_FRONT + 1]
 
 
-def pareto(group: Group, varied: Sequence[str], cost: str) -> Chart:
+def pareto(group: Group, view: View, cost: str) -> Chart:
     """Time against one cost. The front is of all three, so it need not be this plot's lower edge."""
     chart = Chart(f"Time against {TITLES[cost]}", 340)
     x = Scale.spanning((row["time_us"] for row in group.rows), 0, 100)
@@ -26,7 +24,10 @@ def pareto(group: Group, varied: Sequence[str], cost: str) -> Chart:
     rows = [*off_the_front(group), *group.front]
     texts = (distinct([row[name] for row in rows]) for name in ("time_us", "energy_uj", "area_mm2"))
     for row, time, energy, area in zip(rows, *texts, strict=True):
-        tip = f"{settings(row, varied)}: {time} us, {row['cycles']:,} cycles, {energy} uJ, {area} mm2"
+        tip = f"{settings(row, view.varied)}: {time} us, {row['cycles']:,} cycles, {energy} uJ, {area} mm2"
         style, radius = ("dot front", 5) if row["pareto"] else ("unmet" if row["unmet"] else "dominated", 3)
         chart.add("circle", style, "", tip, cx=x(row["time_us"]), cy=y(row[cost]), r=radius)
+    for row in group.rows if view.best else ():
+        if all(row[key] == view.best[0][key] for key in view.varied):
+            chart.add("circle", "winner", cx=x(row["time_us"]), cy=y(row[cost]), r=9)
     return chart

@@ -1,6 +1,6 @@
 """A report for a person at a terminal. Counts are for one inference."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich import box
 from rich.cells import cell_len
@@ -10,7 +10,7 @@ from rich.text import Text
 
 from gridbeat.render.explain import CAUSES, USEFUL, breakdown, explain_advice, explain_model, is_folded, main_losses
 from gridbeat.render.summary import CORE_COLUMNS, core_rows, figures, scope, setting
-from gridbeat.render.words import compact, counted, percent, printable, shortened
+from gridbeat.render.words import compact, counted, percent, printable, told_apart
 from gridbeat.report import LayerReport, Report
 
 PIPE_WIDTH = 160
@@ -36,13 +36,35 @@ def table_of(headings: Sequence[str], rows: Iterable[Sequence[str]], left: Seque
     return table
 
 
+def width_of(columns: Mapping[str, Sequence[str]]) -> int:
+    """With the gap before each column."""
+    return sum(2 + max(map(cell_len, [*heading.split("\n"), *cells])) for heading, cells in columns.items())
+
+
+def print_columns(columns: Mapping[str, Sequence[str]], console: Console) -> None:
+    """A table that is too wide comes in parts, with its rows numbered, so that no figure breaks across lines."""
+    parts = [dict(columns)]
+    if width_of(columns) - 2 > console.width:
+        numbers: dict[str, Sequence[str]] = {"#": [str(n) for n, _ in enumerate(next(iter(columns.values())), 1)]}
+        parts = [dict(numbers)]
+        for heading, cells in columns.items():
+            if len(parts[-1]) > 1 and width_of(parts[-1] | {heading: cells}) - 2 > console.width:
+                parts.append(dict(numbers))
+            parts[-1][heading] = cells
+    for index, part in enumerate(parts):
+        console.line(index > 0)
+        console.print(table_of(list(part), zip(*part.values(), strict=True)))
+
+
 def print_report(report: Report, console: Console, *, details: bool = True) -> None:
     """The summary comes last, where it stays on the screen. `details` adds the row for each layer or core."""
     console.print(Text.assemble((printable(report.model), "bold"), f" on {setting(report)}"))
     if details and report.layers:
         console.out("", *_layers(report, console.width), sep="\n")
     if details and (cores := core_rows(report)):
-        console.print("", table_of([each.replace(" ", "\n", 1) for each in CORE_COLUMNS], cores), sep="")
+        headings = [each.replace(" ", "\n", 1) for each in CORE_COLUMNS]
+        console.line()
+        print_columns(dict(zip(headings, zip(*cores, strict=True), strict=True)), console)
     if report.cycles and report.layers:
         spent = [
             (CAUSES[cause].label, f"{cycles / report.samples:,.0f}", percent(cycles / report.cycles))
@@ -92,10 +114,10 @@ def _layers(report: Report, width: int) -> list[str]:
         for cause in breakdown(layers)
         if cause != USEFUL
     }
-    if lost and _width(columns | lost) + NAME_WIDTH > width:
+    if lost and width_of(columns | lost) + NAME_WIDTH > width:
         lost = {"most lost to": [_largest_loss(layer, samples) for layer in layers]}
     columns |= lost
-    names = [shortened(layer.name, max(width - _width(columns), 12)) for layer in layers]
+    names = told_apart([layer.name for layer in layers], max(width - width_of(columns), 12))
     lines = _aligned({"layer": names} | columns, left=2)
     if report.cycles is not None and (folded := sum(is_folded(layer) for layer in layers)):
         lines.append(
@@ -126,7 +148,3 @@ def _lost(layer: LayerReport, cause: str, samples: int) -> str:
 
 def _largest_loss(layer: LayerReport, samples: int) -> str:
     return "".join(f"{CAUSES[cause].label} {_lost(layer, cause, samples):>5}" for cause, _ in main_losses([layer])[:1])
-
-
-def _width(columns: dict[str, list[str]]) -> int:
-    return sum(2 + max(map(len, [*heading.split("\n"), *cells])) for heading, cells in columns.items())

@@ -11,9 +11,21 @@ def printable(text: str) -> str:
 
 def shortened(name: str, width: int) -> str:
     """Exporters put what tells layers apart at either end of a long name."""
-    name = printable(name)
-    tail = width // 2
-    return name if len(name) <= width else f"{name[: width - tail - 1]}…{name[-tail:]}"
+    return _cut(printable(name), width, width // 2)
+
+
+def told_apart(names: Sequence[str], width: int) -> list[str]:
+    """Shortened at the place that leaves the most of them different, as near the middle as can be."""
+    texts, best = list(map(printable, names)), list[str]()
+    for tail in sorted(range(1, width - 1), key=lambda tail: abs(tail - width // 2)):
+        best = max(best, [_cut(text, width, tail) for text in texts], key=lambda cut: len(set(cut)))
+        if len(set(best)) == len(set(texts)):
+            break
+    return best
+
+
+def _cut(text: str, width: int, tail: int) -> str:
+    return text if len(text) <= width else f"{text[: width - tail - 1]}…{text[-tail:]}"
 
 
 def figure(value: float, digits: int = 3) -> str:

@@ -101,6 +101,9 @@ def search(
             tried += [point.key for point in points]
             seeker.learn(places)
         rows = study.conclude("Search", tried)
+    goals = [word for column, sign in signs.items() for word in ("--minimise" if sign > 0 else "--maximise", column)]
+    goals += ["--budget", str(budget), "--seed", str(seed), *["--at-once", str(at_once)] * (at_once != AT_ONCE)]
+    rows.view = replace(rows.view, flags=[*rows.view.flags, *goals])
     return _found(rows, space, signs)
 
 

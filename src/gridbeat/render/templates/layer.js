@@ -12,7 +12,7 @@ function draw(tag, attributes, text = "") {
 function arrange(count) {
   const { width, height } = drawing.getBoundingClientRect();
   const gap = count <= 16 ? 10 : 2, caption = count <= 16 ? 16 : 0;
-  let best = { pe: 0 };
+  let best = { pe: 0, across: 1, gap, caption }; // where there is no room, as in a hidden frame
   for (let across = 1; across <= count; across++) {
     const down = Math.ceil(count / across);
     const pe = Math.min((width / across - gap) / array.cols, (height / down - gap - caption) / array.rows);
@@ -75,7 +75,7 @@ function choose({ target }) {
 picker.addEventListener("change", () => show(picker.selectedIndex));
 document.addEventListener("read", choose);
 document.getElementById("layers").addEventListener("click", choose);
-addEventListener("resize", () => drawPes(layers[picker.selectedIndex]));
+new ResizeObserver(() => drawPes(layers[picker.selectedIndex])).observe(drawing.parentNode);
 // After Back, the layer that was chosen. At first, the layer on the arrays that loses most.
 const weight = (layer) => (layer.rows.some(Boolean) ? layer.lost : -1);
 const worst = layers.reduce((found, layer, index) => (weight(layer) > weight(layers[found]) ? index : found), 0);
