@@ -38,6 +38,11 @@ NPU_EVENTS = (
     "activation_linear",  # values through the input, scale and output stages
     "activation_exponential",
     "activation_fraction",
+    "unpacked_weights",  # from 4 bits
+    "float_terms",  # a product and a join in a float unit
+    "float_functions",
+    "float_read_bytes",  # of the float units' memories
+    "float_write_bytes",
     "instructions",
     "processor_cycles",  # of powered processors
 )

@@ -13,6 +13,7 @@ class Npu(Section):
     cols: int = Field(16, ge=1, le=512, description="columns of PEs in each array: filters at a time")
     activation_lanes: int = Field(2, ge=1, le=512, description="activation units in each processor")
     chains: bool = Field(True, description="false builds the arrays without the depthwise chain mode")
+    wide: bool = Field(True, description="builds the hardware for 16-bit activations, 4-bit weights and norms")
 
 
 class Memory(Section):
@@ -34,6 +35,8 @@ TABLE_ENTRIES = 256
 """Each column has `TABLE_COUNT` tables, with a byte for each value of an element."""
 ADDEND_ENTRIES = 256
 """In each column, with a byte for each tile of a slot."""
+FLOAT_ENTRIES = 512
+"""In each of a float unit's two memories, its inbox and its scratch."""
 
 
 def word_bytes(npu: Npu, memory: Memory) -> int:
@@ -47,12 +50,18 @@ def slot_tiles(npu: Npu, memory: Memory) -> int:
     return 1 << max(word_bytes(npu, memory) // npu.cols, 1).bit_length() - 1
 
 
+def is_wide(npu: Npu, memory: Memory) -> bool:
+    """Whether that hardware is built. It needs a row for each digit, a slot that holds a float, and whole entries."""
+    return npu.wide and npu.rows >= 2 and npu.cols >= 4 and npu.cols % slot_tiles(npu, memory) == 0
+
+
 PRESETS: dict[str, dict[str, object]] = {
     "tiny": {
         "npu.processors": 2,
         "npu.rows": 10,
         "npu.cols": 4,
         "npu.activation_lanes": 1,
+        "npu.wide": False,
         "memory.row_kib": 1,
         "memory.column_kib": 1,
         "memory.accumulator_kib": 2,

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,14 +37,15 @@ class Placed:
     scale: float = 1.0
     zero_point: int = 0
     """What its codes stand for. The chip needs neither, but a driver does."""
+    dtype: np.dtype[Any] = ELEMENT.dtype
 
     @property
     def size(self) -> int:
-        return prod(self.shape) * ELEMENT.bytes
+        return prod(self.shape) * self.dtype.itemsize
 
     def values(self, dram: NDArray[np.uint8]) -> Array:
         """The tensor as a view of `dram`."""
-        return dram[self.address : self.address + self.size].view(ELEMENT.dtype).reshape(self.shape)
+        return dram[self.address : self.address + self.size].view(self.dtype).reshape(self.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,8 @@ class Binary:
     """Both by tensor name."""
     dram_bytes: int
     """No transfer reaches past this."""
+    takes_turns: bool = False
+    """Its layers never overlap: a `Wait` for every engine ends each."""
 
     @cached_property
     def image(self) -> NDArray[np.uint8]:

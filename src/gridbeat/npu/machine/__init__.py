@@ -21,6 +21,8 @@ from gridbeat.npu.machine.instructions import *  # noqa: F403 (KINDS, and each k
 from gridbeat.npu.machine.instructions.begin import PRESETS_PER_BEGIN as PRESETS_PER_BEGIN
 from gridbeat.npu.machine.instructions.fill import Memory as Memory
 from gridbeat.npu.machine.instructions.fill import Offset as Offset
+from gridbeat.npu.machine.instructions.floating import Floating as Floating
+from gridbeat.npu.machine.instructions.floating import Origin as Origin
 from gridbeat.npu.machine.instructions.port import PortInstruction as PortInstruction
 from gridbeat.npu.machine.instructions.requantising import PerChannel as PerChannel
 from gridbeat.npu.machine.instructions.softmax import SOFTMAX_ROWS as SOFTMAX_ROWS

@@ -5,10 +5,12 @@ from functools import lru_cache
 
 from gridbeat.chip import Chip
 from gridbeat.chip.npu import ADDEND_ENTRIES as ADDEND_ENTRIES
+from gridbeat.chip.npu import FLOAT_ENTRIES as FLOAT_ENTRIES
 from gridbeat.chip.npu import TABLE_COUNT as TABLE_COUNT
 from gridbeat.chip.npu import TABLE_ENTRIES as TABLE_ENTRIES
-from gridbeat.chip.npu import slot_tiles, word_bytes
+from gridbeat.chip.npu import is_wide, slot_tiles, word_bytes
 from gridbeat.npu.graph.arithmetic import MULTIPLIER, SUM
+from gridbeat.npu.graph.floats import FLOAT_BYTES
 
 REGISTERS = 32
 LOOP_DEPTH = 8
@@ -19,6 +21,8 @@ SETTING_ENTRIES = 64
 BIAS_BYTES = SUM.bytes
 SETTING_BYTES = BIAS_BYTES + MULTIPLIER.bytes + 1
 """One setting: bias and multiplier as little-endian int32, then the shift."""
+TOTAL_ENTRIES = 64
+"""Reductions that a processor can have under way."""
 MAX_TABLE_STEP = 4
 MOST_DMA_SPACING = 8
 """Every transfer waits about this long for its banks, so more processors must not make it longer."""
@@ -45,6 +49,7 @@ class Geometry:
     cols: int
     activation_lanes: int
     chains: bool
+    wide: bool
     word_bytes: int
     beat_bytes: int
     dram_latency: int
@@ -83,6 +88,11 @@ class Geometry:
     def bias_slots(self) -> int:
         """The first of those slots, which carry the biases."""
         return ceil_div(BIAS_BYTES, self.tiles_per_slot)
+
+    @property
+    def float_slots(self) -> int:
+        """Of a *float tile*: a little-endian float for each column, one after another over the slots' channels."""
+        return ceil_div(FLOAT_BYTES, self.tiles_per_slot)
 
     @property
     def table_step(self) -> int:
@@ -128,6 +138,7 @@ def geometry_of(chip: Chip) -> Geometry:
         cols=npu.cols,
         activation_lanes=min(npu.activation_lanes, npu.cols),
         chains=npu.chains,
+        wide=is_wide(npu, memory),
         word_bytes=word,
         beat_bytes=memory.dram_bytes,
         dram_latency=memory.dram_latency,

@@ -1,6 +1,9 @@
 """The array's output-stationary mode."""
 
+from typing import Any
+
 from gridbeat.npu.graph import Array
+from gridbeat.npu.graph.floats import GROUP, GROUP_BYTES, MOST_GROUP_SCALE
 from gridbeat.npu.sim.decoding import Fields
 from gridbeat.npu.sim.kernel import Fault, fits, inlined, kernel
 from gridbeat.npu.sim.lanes import LANES, as16, load, store
@@ -33,6 +36,30 @@ def _widen_taps(i: Fields, g: Sizes, operands: Array, to: int, rows: Array, at: 
             to, entry, byte, left = to + count, entry + g.slot_channels, 0, left - count
 
 
+@inlined
+def _plain_sums(i: Fields, g: Sizes, products: int, operands: Array, columns: Array, at: int) -> Any:
+    step = i.column_step * g.cols
+    block, last = zero_block(), at + (products - 1) * step
+    for k in range(0, products, 2):
+        even, odd = as16(load(columns, at)), as16(load(columns, min(at + step, last)))
+        block = add_products(block, operands, k, pair(even - i.column_zero, odd - i.column_zero))
+        at += 2 * step
+    return block
+
+
+@inlined
+def _packed_sums(g: Sizes, products: int, operands: Array, columns: Array, at: int) -> Any:
+    block = zero_block()
+    for group in range(0, products, GROUP):
+        scale = as16(load(columns, at)) & MOST_GROUP_SCALE
+        for k in range(group, group + GROUP, 2):
+            at += g.cols
+            nibbles = as16(load(columns, at))
+            block = add_products(block, operands, k, pair((nibbles << 12 >> 12) * scale, (nibbles >> 4) * scale))
+        at += g.cols
+    return block
+
+
 @kernel
 def multiply(
     i: Fields, g: Sizes, rows_left: int, tiles_left: int, rows: Array, columns: Array, sums: Array, operands: Array
@@ -49,13 +76,15 @@ def multiply(
     tap_bytes = i.first_byte + i.last_channels
     if (i.row < 0) | (tap_bytes > (g.row_entries - last_tap) * entry_bytes):
         raise Fault("reads outside the row memories")
-    if not fits(i.column, (tiles - 1) * i.tile_stride + (products - 1) * i.column_step + 1, g.column_bytes):
+    if i.packed and ((not g.wide) | (products % GROUP != 0) | (i.column_step != 1) | (i.column_zero != 0)):
+        raise Fault("unpacks without npu.wide, or not whole groups of adjacent bytes with no zero point")
+    tile_bytes = products // GROUP * GROUP_BYTES if i.packed else (products - 1) * i.column_step + 1
+    if not fits(i.column, (tiles - 1) * i.tile_stride + tile_bytes, g.column_bytes):
         raise Fault("reads outside the column memories")
     if not fits(i.accumulator, (i.tiles * i.rows - 1) * i.spacing + 1, g.accumulator_entries):
         raise Fault("writes outside the accumulators")
     unbroken = (i.first_byte == 0) & (entry_bytes == g.slot_channels) & (i.last_channels == i.tap_entries * entry_bytes)
     whole_bytes = products if unbroken else whole_entries * g.slot_channels
-    step = i.column_step * g.cols
     for first_row in range(0, live_rows, BLOCK_ROWS):
         block_rows = min(live_rows - first_row, BLOCK_ROWS)
         for row in range(block_rows):
@@ -67,10 +96,9 @@ def multiply(
         for tile in range(tiles):
             for column in range(0, g.cols, LANES):
                 at = (i.column + tile * i.tile_stride) * g.cols + column
-                block, last = zero_block(), at + (products - 1) * step
-                for k in range(0, products, 2):
-                    even, odd = as16(load(columns, at)), as16(load(columns, min(at + step, last)))
-                    block = add_products(block, operands, k, pair(even - i.column_zero, odd - i.column_zero))
-                    at += 2 * step
+                if i.packed:
+                    block = _packed_sums(g, products, operands, columns, at)
+                else:
+                    block = _plain_sums(i, g, products, operands, columns, at)
                 to = (i.accumulator + (tile * i.rows + first_row) * i.spacing) * g.padded_cols + column
                 store_block(sums, to, i.spacing * g.padded_cols, block, block_rows, i.keep > 0)

@@ -4,6 +4,7 @@ from gridbeat.npu.graph import Array
 from gridbeat.npu.machine import Memory, Offset
 from gridbeat.npu.machine.geometry import SETTING_ENTRIES, TABLE_ENTRIES
 from gridbeat.npu.sim.decoding import Fields
+from gridbeat.npu.sim.floating import fill_inbox
 from gridbeat.npu.sim.kernel import Fault, fits, inlined, kernel
 from gridbeat.npu.sim.lanes import LANES, copy_bytes, load, set_bytes, store
 from gridbeat.npu.sim.state import Share, Sizes, State
@@ -96,6 +97,8 @@ def fill(i: Fields, g: Sizes, share: Share, state: State, processor: int) -> Non
         _fill_tables(i, g, source, state.buffer, state.tables[processor])
     elif i.into == Memory.ADDENDS:
         _fill_entries(i, g, source, state.buffer, state.addends[processor], i.target)
+    elif i.into == Memory.INBOX:
+        fill_inbox(i, g, source, state.buffer, state.inbox[processor])
     else:
         raise Fault("has no such memory")
 

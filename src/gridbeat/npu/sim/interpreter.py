@@ -11,6 +11,7 @@ from gridbeat.npu.sim.chain import chain
 from gridbeat.npu.sim.decoding import OPCODE_MASK, decode, opcodes
 from gridbeat.npu.sim.dense import multiply
 from gridbeat.npu.sim.filling import fill, gather
+from gridbeat.npu.sim.floating import emit, float_units, map_terms, reduce_terms
 from gridbeat.npu.sim.kernel import Fault, njit, wrapped
 from gridbeat.npu.sim.state import Sizes, State
 from gridbeat.npu.sim.storing import add, store_sums
@@ -26,6 +27,7 @@ def _digest_of_sources() -> str:
         "npu/sim/*.py",
         "npu/machine/**/*.py",
         "npu/graph/arithmetic.py",
+        "npu/graph/floats.py",
         "activation/widths.py",
         "fixedpoint.py",
     )
@@ -38,7 +40,7 @@ def _compiled(digest: str) -> Any:
 
     @njit(cache=True, nogil=True, _nrt=False, error_model="numpy", no_cfunc_wrapper=True)
     def execute(g: Sizes, state: State, tables: Tables, journal: Array) -> bool:
-        """Runs until the program halts, which gives True, or with a journal until a store or a save is over."""
+        """Runs until the program halts, which gives True, or with a journal until a store, emit or save is over."""
         _ = digest
         control, registers, buffer = state.control[0], state.registers, state.buffer
         if control.executed == 0:
@@ -118,9 +120,18 @@ def _compiled(digest: str) -> Any:
                             state.pixels[processor],
                             tables,
                         )
+                    elif opcode == opcodes.MAP:
+                        map_terms(decode.map(code, registers), g, float_units(state, processor))
+                    elif opcode == opcodes.REDUCE:
+                        totals = state.totals[processor]
+                        reduce_terms(decode.reduce(code, registers), g, float_units(state, processor), totals)
+                    elif opcode == opcodes.EMIT:
+                        emitting = decode.emit(code, registers)
+                        steering.check_rotation(emitting.rotation, g, state.places[processor])
+                        emit(emitting, g, share, float_units(state, processor), buffer, journal)
                     else:
                         raise Fault("is of a kind that the simulator lacks")
-            if (len(journal) > 1) & ((opcode == opcodes.STORE) | (opcode == opcodes.SAVE)):
+            if (len(journal) > 1) & ((opcode == opcodes.STORE) | (opcode == opcodes.EMIT) | (opcode == opcodes.SAVE)):
                 return False
 
     return execute

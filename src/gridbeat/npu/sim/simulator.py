@@ -9,6 +9,7 @@ from gridbeat.errors import GridbeatError
 from gridbeat.npu import machine
 from gridbeat.npu.binary import Binary
 from gridbeat.npu.graph import Array
+from gridbeat.npu.graph.floats import FLOAT_BYTES
 from gridbeat.npu.sim.interpreter import execute
 from gridbeat.npu.sim.kernel import Fault
 from gridbeat.npu.sim.lanes import LANES
@@ -21,7 +22,7 @@ class ProgramError(GridbeatError):
 
 
 class Written(NamedTuple):
-    """The bytes that one execution of a store or a save wrote."""
+    """The bytes that one execution of a store, an emit or a save wrote."""
 
     instruction: int
     """Its index in the binary."""
@@ -48,14 +49,20 @@ class Simulator:
         if scramble is not None:
             self.state.scramble(scramble)
 
+    def reprogram(self, binary: Binary) -> None:
+        """Writes another binary's instructions into DRAM, and leaves the rest as it is."""
+        self.binary, self._tables = binary, tables_for(binary.instructions)
+        code = np.frombuffer(machine.encode(binary.instructions), np.uint8)
+        self.dram[: code.size] = code
+
     def run(self, tensors: dict[str, Array]) -> dict[str, Array]:
-        """The binary's outputs from its inputs: int8 (batch, height, width, channels) arrays by tensor name."""
+        """The binary's outputs from its inputs: (batch, height, width, channels) arrays by tensor name."""
         self._start(tensors)
         self._execute(np.zeros((1, 2), np.int64))
         return self.binary.read_outputs(self.dram)
 
     def writes(self, tensors: dict[str, Array]) -> Iterator[Written]:
-        """Runs the binary, and stops after every store and save. The caller may change `state` in between."""
+        """Runs the binary, and stops after every store, emit and save. The caller may change `state` then."""
         journal = np.zeros((2 + max(map(self._most_ranges, self.binary.instructions)), 2), np.int64)
         control = self.state.control[0]
         self._start(tensors)
@@ -73,6 +80,8 @@ class Simulator:
     def _most_ranges(self, i: machine.Instruction) -> int:
         if isinstance(i, machine.Store):
             return i.planes * i.groups * i.rows * i.inner * self._sizes.processors * self._sizes.padded_cols // LANES
+        if isinstance(i, machine.Emit):
+            return i.steps * FLOAT_BYTES * self._sizes.processors
         return i.blocks * i.lines * i.runs * i.length if isinstance(i, machine.Save) else 0
 
     def _start(self, tensors: dict[str, Array]) -> None:

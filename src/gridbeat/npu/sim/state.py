@@ -9,11 +9,13 @@ from gridbeat.npu.graph import Array
 from gridbeat.npu.graph.arithmetic import ELEMENT, OPERAND, SUM
 from gridbeat.npu.machine.geometry import (
     ADDEND_ENTRIES,
+    FLOAT_ENTRIES,
     LOOP_DEPTH,
     REGISTERS,
     SETTING_ENTRIES,
     TABLE_COUNT,
     TABLE_ENTRIES,
+    TOTAL_ENTRIES,
     Geometry,
     round_up,
 )
@@ -32,6 +34,7 @@ class Sizes(NamedTuple):
     rows: int
     cols: int
     chains: int
+    wide: int
     word_bytes: int
     beat_bytes: int
     tiles_per_slot: int
@@ -43,6 +46,7 @@ class Sizes(NamedTuple):
     column_bytes: int
     setting_slots: int
     bias_slots: int
+    float_slots: int
     table_step: int
     accumulator_entries: int
     program_entries: int
@@ -75,6 +79,10 @@ class State(NamedTuple):
     """One copy stands for those of all columns, which are always filled alike."""
     accumulators: Array
     """Entry e of column j is at e * `padded_cols` + j."""
+    scratch: Array
+    inbox: Array
+    """The float units', by processor, entry and column."""
+    totals: Array
     pixels: Array
     """What a softmax keeps, as records of `PIXEL`."""
     program: Array
@@ -90,12 +98,15 @@ class State(NamedTuple):
     operands: Array
     stream: Array
     tap_places: Array
-    """The last three are the host's working space, and no part of the chip."""
+    terms: Array
+    """The last four are the host's working space, and no part of the chip."""
 
     def scramble(self, seed: int) -> None:
         random = np.random.default_rng(seed)
         for memory in self.buffer, self.rows, self.columns, self.settings, self.accumulators, self.addends, self.tables:
             memory[...] = np.frombuffer(random.bytes(memory.nbytes), memory.dtype).reshape(memory.shape)
+        for memory in self.scratch, self.inbox:
+            memory[...] = random.normal(0, 100, memory.shape)
 
     def restart(self) -> None:
         self.fetched.fill(-1)
@@ -129,6 +140,9 @@ def new_state(geometry: Geometry, image: Array) -> State:
         addends=_memory(ADDEND_ENTRIES * g.slot_channels, ELEMENT.dtype, g.processors),
         tables=_memory(TABLE_COUNT * TABLE_ENTRIES, ELEMENT.dtype, g.processors),
         accumulators=_memory(g.accumulator_entries * g.padded_cols, SUM.dtype, g.processors),
+        scratch=np.zeros((g.processors, g.wide * FLOAT_ENTRIES, g.cols), np.float32),
+        inbox=np.zeros((g.processors, g.wide * FLOAT_ENTRIES, g.cols), np.float32),
+        totals=np.zeros((g.processors, TOTAL_ENTRIES), np.int64),
         pixels=np.zeros((g.processors, machine.SOFTMAX_ROWS), PIXEL),
         program=np.zeros((g.program_entries, machine.INSTRUCTION_BYTES), np.int8),
         fetched=np.zeros(g.program_entries, np.int64),
@@ -140,4 +154,5 @@ def new_state(geometry: Geometry, image: Array) -> State:
         operands=_memory(BLOCK_ROWS * OPERAND_STRIDE, OPERAND.dtype)[0],
         stream=_memory(((1 << 16) + 2 * g.rows) * LANES, SUM.dtype)[0],
         tap_places=np.zeros(g.rows, np.int64),
+        terms=np.zeros((3, g.cols), np.float32),
     )

@@ -9,13 +9,16 @@ from gridbeat.npu.machine.base import Instruction
 from gridbeat.npu.machine.instructions.add import Add as Add
 from gridbeat.npu.machine.instructions.begin import Begin as Begin
 from gridbeat.npu.machine.instructions.chain import Chain as Chain
+from gridbeat.npu.machine.instructions.emit import Emit as Emit
 from gridbeat.npu.machine.instructions.fetch import Fetch as Fetch
 from gridbeat.npu.machine.instructions.fill import Fill as Fill
 from gridbeat.npu.machine.instructions.gather import Gather as Gather
 from gridbeat.npu.machine.instructions.load import Load as Load
+from gridbeat.npu.machine.instructions.map import Map as Map
 from gridbeat.npu.machine.instructions.mark import Mark as Mark
 from gridbeat.npu.machine.instructions.multiply import Multiply as Multiply
 from gridbeat.npu.machine.instructions.pool import Pool as Pool
+from gridbeat.npu.machine.instructions.reduce import Reduce as Reduce
 from gridbeat.npu.machine.instructions.repeat import Repeat as Repeat
 from gridbeat.npu.machine.instructions.save import Save as Save
 from gridbeat.npu.machine.instructions.share import Share as Share
@@ -30,6 +33,7 @@ KINDS: tuple[type[Instruction], ...] = (
     *(Fetch, Load, Save),
     *(Fill, Gather, Store, Add),
     *(Multiply, Chain, Pool, Vector, Softmax),
+    *(Map, Reduce, Emit),
 )
 """A kind's place here is its opcode."""
 

@@ -3,6 +3,7 @@
 import enum
 from dataclasses import dataclass
 
+from gridbeat.npu.graph.floats import FLOAT_BYTES
 from gridbeat.npu.machine.activity import Activity, Events
 from gridbeat.npu.machine.base import (
     Engine,
@@ -43,6 +44,8 @@ class Memory(enum.IntEnum):
     """All columns take a slot's first `table_step` bytes as their next entries, from the start of table `target` on."""
     ADDENDS = 4
     """Those of `Add`, which have entries like a column's memory."""
+    INBOX = 5
+    """The float units'. Every `float_slots` slots of a run are a float tile, and each column takes its own, tidied."""
 
 
 _WRITES: dict[int, str] = {
@@ -51,6 +54,7 @@ _WRITES: dict[int, str] = {
     Memory.BIASES: "setting_write_bytes",
     Memory.TABLES: "table_write_bytes",
     Memory.ADDENDS: "addend_write_bytes",
+    Memory.INBOX: "float_write_bytes",
 }
 
 
@@ -83,6 +87,8 @@ class Fill(PortInstruction):
     def events(self, geometry: Geometry, activity: Activity) -> Events:
         slots = activity.powered * self.runs * self.length
         size = geometry.table_step * geometry.cols if self.into == Memory.TABLES else geometry.slot_channels
+        if self.into == Memory.INBOX:
+            size = FLOAT_BYTES * geometry.cols // geometry.float_slots
         return {
             "buffer_read_words": slots * geometry.slot_words,
             _WRITES[self.into]: slots * size,

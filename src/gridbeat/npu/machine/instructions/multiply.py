@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 from gridbeat.npu.graph.arithmetic import ELEMENT
+from gridbeat.npu.graph.floats import GROUP, GROUP_BYTES
 from gridbeat.npu.machine.activity import Activity, Events, sum_events
 from gridbeat.npu.machine.base import (
     Engine,
     Instruction,
     Operand,
+    flag,
     operand,
     positive,
     signed,
@@ -32,6 +34,10 @@ class Multiply(Instruction):
 
     Operand k of a column in tile t is at `column` + t * `tile_stride` + k * `column_step`. Row r's sum of
     (row - `row_zero`) * (column - `column_zero`) goes to entry `accumulator` + (t * `rows` + r) * `spacing`.
+
+    With `packed`, which needs `npu.wide`, K is a multiple of 32, `column_step` is 1 and `column_zero` is 0. A column
+    has 17 bytes for each 32 operands: a scale in the low 5 bits of the first, and then signed nibbles, the low one of a
+    byte first. An operand is its nibble times the scale, and reading a scale takes a cycle with no product.
     """
 
     engine = Engine.COMPUTE
@@ -52,6 +58,7 @@ class Multiply(Instruction):
     keep: Operand = operand(8)
     row_zero: int = signed(ELEMENT.bits)
     column_zero: int = signed(ELEMENT.bits)
+    packed: bool = flag()
 
     def products(self, slot_channels: int) -> int:
         """K."""
@@ -67,7 +74,9 @@ class Multiply(Instruction):
         return previous is cls
 
     def duration(self, geometry: Geometry) -> Duration:
-        return Duration(self.tiles * max(self.products(geometry.slot_channels), geometry.rows), drain_cycles(geometry))
+        products = self.products(geometry.slot_channels)
+        steps = products + self.packed * products // GROUP
+        return Duration(self.tiles * max(steps, geometry.rows), drain_cycles(geometry))
 
     def limits(self) -> tuple[int, int]:
         return self.rows, self.tiles
@@ -75,11 +84,13 @@ class Multiply(Instruction):
     def events(self, geometry: Geometry, activity: Activity) -> Events:
         slot = geometry.slot_channels
         outputs, products = activity.outputs(geometry), self.products(slot)
+        operands = sum(activity.tiles) * geometry.cols * products
         return {
             "macs": outputs * products,
             # Two operands reach a PE for each product, and a column's whole output link shifts for each result.
             "link_hops": outputs * (2 * products + geometry.rows),
             "row_read_bytes": sum(activity.row_tiles) * self.entries_read(slot) * slot,
-            "column_read_bytes": sum(activity.tiles) * geometry.cols * products,
+            "column_read_bytes": operands * GROUP_BYTES // GROUP if self.packed else operands,
+            "unpacked_weights": self.packed * operands,
             **sum_events(outputs),
         }
