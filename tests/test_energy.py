@@ -40,6 +40,14 @@ def test_every_cost_in_the_chip_file_counts(table):
     assert [key for key in keys if both_chips({key: 2 * DEFAULTS[key]}) <= both_chips({})] == []
 
 
+@pytest.mark.parametrize("overrides", [{"npu.wide": False}, {"npu.cols": 2}])
+def test_wide_hardware_that_is_not_built_has_no_area(overrides):
+    dear = {"area.float_unit_um2": 1e9, "area.unpacker_um2": 1e9}
+    parts = report_of({}, overrides | dear).area_by_part_mm2
+    assert parts == report_of({}, overrides).area_by_part_mm2
+    assert parts["float_units"] == parts["float_memories"] == 0
+
+
 def test_a_backend_without_cycles_has_area_but_no_energy():
     report = report_of({}, cycles=None)
     assert report.energy_uj is None

@@ -13,16 +13,22 @@ DATA_BYTE = 1 << 14
 """DRAM from here on is free of instructions."""
 
 
-def geometry(processors=1, rows=16, cols=16, port_bytes=16, dram_bytes=16, lanes=1, dram_latency=8):
+def geometry(processors=1, rows=16, cols=16, port_bytes=16, dram_bytes=16, lanes=1, dram_latency=8, wide=False):
     settings = {"npu.processors": processors, "npu.rows": rows, "npu.cols": cols, "npu.activation_lanes": lanes}
     settings |= {"memory.port_bytes": port_bytes, "memory.dram_bytes": dram_bytes, "memory.buffer_kib": 64}
-    return geometry_of(load_chip("tiny", {**settings, "memory.dram_latency": dram_latency}))
+    return geometry_of(load_chip("tiny", {**settings, "memory.dram_latency": dram_latency, "npu.wide": wide}))
 
 
 GEOMETRIES = {
     "one tile a word": geometry(2),
     "four tiles a word": geometry(2, rows=19, cols=7, port_bytes=32, dram_bytes=8),
     "five words a tile": geometry(2, rows=17, cols=37, port_bytes=8, dram_bytes=32),
+}
+WIDE_GEOMETRIES = {
+    "one tile a word": geometry(2, rows=3, cols=4, port_bytes=4, dram_bytes=4, wide=True),
+    "two tiles a word": geometry(3, rows=4, cols=6, port_bytes=16, dram_bytes=8, wide=True),
+    "eight tiles a word": geometry(1, rows=40, cols=8, port_bytes=64, wide=True),
+    "three words a tile": geometry(3, rows=2, cols=5, port_bytes=2, dram_bytes=4, wide=True),
 }
 
 
@@ -74,6 +80,7 @@ class Bench:
         self.addends = state.addends.reshape(g.processors, -1, g.tiles_per_slot, g.cols)
         self.tables = state.tables.reshape(g.processors, TABLE_COUNT, -1)
         self.sums = state.accumulators.reshape(g.processors, g.accumulator_entries, -1)[:, :, : g.cols]
+        self.scratch, self.inbox = state.scratch, state.inbox
         self.registers = state.registers
         self._g = g
 

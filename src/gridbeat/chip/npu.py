@@ -37,6 +37,8 @@ ADDEND_ENTRIES = 256
 """In each column, with a byte for each tile of a slot."""
 FLOAT_ENTRIES = 512
 """In each of a float unit's two memories, its inbox and its scratch."""
+FLOAT_COPIES = 3
+"""Of each of those, so that a step can take all its three values from either."""
 
 
 def word_bytes(npu: Npu, memory: Memory) -> int:

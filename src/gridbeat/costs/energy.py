@@ -6,7 +6,16 @@ from dataclasses import dataclass
 
 from gridbeat.chip import Chip
 from gridbeat.chip.costs import REFERENCE_KIB
-from gridbeat.chip.npu import ADDEND_ENTRIES, TABLE_COUNT, TABLE_ENTRIES, slot_tiles, word_bytes
+from gridbeat.chip.npu import (
+    ADDEND_ENTRIES,
+    FLOAT_COPIES,
+    FLOAT_ENTRIES,
+    TABLE_COUNT,
+    TABLE_ENTRIES,
+    is_wide,
+    slot_tiles,
+    word_bytes,
+)
 from gridbeat.report import Report
 
 Prices = dict[str, tuple[str, float]]
@@ -14,6 +23,7 @@ Prices = dict[str, tuple[str, float]]
 
 SUM_BYTES = 4
 TABLE_KIB = TABLE_COUNT * TABLE_ENTRIES / 1024
+FLOAT_KIB = 4 * FLOAT_ENTRIES / 1024
 
 
 def priced(report: Report) -> Report:
@@ -65,6 +75,7 @@ def _npu_prices(chip: Chip) -> Prices:
     # A column's settings take about as much room as its tables.
     small = "column_memories", cost.column_byte_pj * _size_factor(chip, TABLE_KIB)
     addend = "column_memories", cost.column_byte_pj * _size_factor(chip, _addend_kib(chip))
+    float_byte = cost.column_byte_pj * _size_factor(chip, FLOAT_KIB)
     return {
         "macs": ("multiply_adds", cost.mac_pj),
         "link_hops": ("links", cost.link_hop_pj),
@@ -90,6 +101,11 @@ def _npu_prices(chip: Chip) -> Prices:
         "activation_linear": ("activation_unit", cost.activation_linear_pj),
         "activation_exponential": ("activation_unit", cost.activation_exponential_pj),
         "activation_fraction": ("activation_unit", cost.activation_fraction_pj),
+        "unpacked_weights": ("column_memories", cost.unpacking_pj),
+        "float_terms": ("float_units", cost.float_term_pj),
+        "float_functions": ("float_units", cost.float_function_pj),
+        "float_read_bytes": ("float_memories", float_byte),
+        "float_write_bytes": ("float_memories", FLOAT_COPIES * float_byte),
         "instructions": ("control", cost.instruction_pj),
         "processor_cycles": ("powered_processors", cost.pe_cycle_pj * chip.npu.rows * chip.npu.cols),
     }
@@ -99,6 +115,7 @@ def _npu_area(chip: Chip) -> dict[str, float]:
     cost, npu, memory = chip.area, chip.npu, chip.memory
     rows, columns = npu.processors * npu.rows, npu.processors * npu.cols
     port_bytes = npu.processors * word_bytes(npu, memory)
+    wide_columns = columns * is_wide(npu, memory)
 
     def sram(kib: float) -> float:
         return cost.memory_um2 + kib * cost.sram_kib_um2
@@ -106,7 +123,7 @@ def _npu_area(chip: Chip) -> dict[str, float]:
     return {
         "arrays": rows * npu.cols * (cost.pe_um2 + npu.chains * cost.chain_um2),
         "row_memories": rows * sram(memory.row_kib),
-        "column_memories": columns * sram(memory.column_kib),
+        "column_memories": columns * sram(memory.column_kib) + wide_columns * cost.unpacker_um2,
         "tables": columns * sram(TABLE_KIB),
         "addends": npu.processors * sram(npu.cols * _addend_kib(chip)),
         "transposing_registers": columns * slot_tiles(npu, memory) * npu.cols * cost.register_byte_um2,
@@ -115,6 +132,8 @@ def _npu_area(chip: Chip) -> dict[str, float]:
         "ports": port_bytes * cost.port_byte_um2 + memory.dram_bytes * cost.dram_byte_um2,
         "vector_unit": columns * cost.column_um2,
         "activation_unit": npu.processors * npu.activation_lanes * cost.activation_lane_um2,
+        "float_units": wide_columns * cost.float_unit_um2,
+        "float_memories": wide_columns * 2 * FLOAT_COPIES * sram(FLOAT_KIB),
         "control": cost.control_um2 + sram(memory.program_kib),
     }
 

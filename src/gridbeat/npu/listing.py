@@ -3,8 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import fields
 
+import numpy as np
+
 from gridbeat.npu import machine
 from gridbeat.npu.binary import Binary
+from gridbeat.npu.graph.floats import Function, Join, Reduction
+
+NAMED_VALUES = {"into": machine.Memory, "join": Join, "function": Function, "reduction": Reduction}
+NAMED_VALUES |= dict.fromkeys(("a_from", "b_from", "c_from"), machine.Origin)
 
 
 def _operand(operand: machine.Operand) -> str:
@@ -28,6 +34,10 @@ def _arguments(instruction: machine.Instruction) -> Iterator[str]:
             continue
         if "item" in field.metadata:
             yield from map(_update, value)
+        elif field.name in NAMED_VALUES:
+            yield f"{field.name}={NAMED_VALUES[field.name](value).name.lower()}"
+        elif getattr(instruction, f"{field.name}_from", None) == machine.Origin.CONSTANT and not value.register:
+            yield f"{field.name}={np.int32(value.offset).view(np.float32)!s}"
         elif isinstance(value, machine.Operand):
             yield f"{field.name}={_operand(value)}"
         else:

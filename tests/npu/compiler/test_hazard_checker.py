@@ -9,9 +9,9 @@ from support.transfers import whole_words
 from gridbeat.npu import machine
 from gridbeat.npu.binary import Placed
 from gridbeat.npu.compiler.verifier import find_hazards, is_quick_to_check
-from gridbeat.npu.machine import Operand, Waits
+from gridbeat.npu.machine import Operand, Origin, Waits
 
-G = geometry(processors=2)
+G = geometry(processors=2, wide=True)
 OUTPUT = 2000
 
 LOAD = whole_words(machine.Load, G, 1500 * G.word_bytes, 1)
@@ -25,6 +25,10 @@ SETTINGS = machine.Fill(length=9, into=machine.Memory.SETTINGS, waits=Waits(dma=
 TABLE = machine.Fill(into=machine.Memory.TABLES, length=64, waits=Waits(dma=0))
 ADDENDS = machine.Fill(into=machine.Memory.ADDENDS, waits=Waits(dma=0))
 ADD = machine.Add(waits=Waits(compute=0))
+INBOX = machine.Fill(into=machine.Memory.INBOX, length=G.float_slots, step=1, waits=Waits(dma=0))
+MAP = machine.Map(c_from=Origin.INBOX, waits=Waits(fill=0))
+REDUCE = machine.Reduce(a_from=Origin.SUMS, waits=Waits(compute=0))
+EMIT = machine.Emit(b_from=Origin.SCRATCH, target=Operand(1), digits=1)
 
 
 def hasty(instruction, **fields):
@@ -69,6 +73,19 @@ def hazards(*body, channels=16):
             [LOAD, FILL, replace(VECTOR, rows=2), replace(STORE, accumulator=Operand(1)), SAVE],
             "accumulators: a result past the share's rows or tiles is used",
         ),
+        ([LOAD, hasty(INBOX), MAP, EMIT, SAVE], "buffer: read after write"),
+        ([LOAD, INBOX, hasty(MAP), EMIT, SAVE], "inbox: read after write"),
+        ([LOAD, INBOX, MAP, INBOX, EMIT, SAVE], "inbox: write after read"),
+        ([LOAD, INBOX, MAP, replace(EMIT, digits=0), hasty(SAVE)], "buffer: read after write"),
+        (
+            [LOAD, FILL, VECTOR, hasty(REDUCE), machine.Reduce(keep=Operand(1)), EMIT, SAVE],
+            "accumulators: read after write",
+        ),
+        (
+            [LOAD, FILL, VECTOR, REDUCE, hasty(VECTOR, accumulator=Operand(1)), EMIT, SAVE],
+            "accumulators: a bank is shared",
+        ),
+        ([*second_member(1), EMIT, SAVE], "buffer: two processors write one byte"),
         ([replace(SAVE, dram=Operand(0))], "DRAM: program is overwritten"),
         ([machine.Fetch(first=G.program_entries + 4), machine.Wait()], "program memory: missing, or overwritten early"),
     ],
@@ -79,6 +96,22 @@ def test_each_kind_of_hazard_is_found(body, expected):
 
 def test_waits_order_instructions_through_other_engines():
     assert not hazards(LOAD, FILL, VECTOR, replace(LOAD, waits=Waits(compute=0)), STORE, SAVE)
+
+
+def test_floats_that_reach_no_output_may_race():
+    """A word holds four columns' floats, and the third word of the tile comes late."""
+    late = hasty(LOAD, buffer=Operand(2))
+    body = LOAD, late, replace(INBOX, waits=Waits(dma=1))
+    assert not hazards(*body, MAP, replace(EMIT, waits=Waits(dma=0)), SAVE, channels=8)
+    assert not hazards(*body, replace(MAP, channels=8), replace(EMIT, waits=Waits(dma=0)), SAVE)
+    assert hazards(*body, MAP, replace(EMIT, waits=Waits(dma=0)), SAVE, channels=9) == {"buffer: read after write"}
+
+
+@pytest.mark.parametrize(("entry", "races"), [(16, True), (17, False)])
+def test_32_packed_weights_are_17_bytes(entry, races):
+    first = [LOAD, replace(FILL, length=17), replace(GATHER, planes=2), replace(FILL, target=Operand(entry))]
+    multiply = machine.Multiply(planes=2, last_channels=16, packed=True, waits=Waits(fill=1))
+    assert bool(hazards(*first, multiply, STORE, SAVE)) == races
 
 
 def test_a_wait_instruction_holds_up_every_engine():

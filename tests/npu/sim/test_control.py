@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import pytest
-from support.assembly import DRAM_BYTES, GEOMETRIES, Bench, assemble, geometry, raw_binary, share
+from support.assembly import DRAM_BYTES, GEOMETRIES, WIDE_GEOMETRIES, Bench, assemble, geometry, raw_binary, share
 from support.transfers import whole_words
 
 from gridbeat.npu import machine
@@ -137,6 +137,8 @@ def drawn(kind, draw):
         bits, signed = field.metadata["bits"], field.metadata["signed"]
         usual = field.default.offset if isinstance(field.default, Operand) else field.default
         value = usual + draw.choice([0, 0, 1, 2, 5])
+        if issubclass(kind, machine.Floating) and draw.random() < 0.8:
+            value = usual  # they have many more fields that must all be right
         if draw.random() < 0.07 and not field.name.startswith(("kernel_", "runs", "lines", "blocks")):
             value = draw.choice([-1, 1]) * draw.getrandbits(draw.randint(1, bits))
         value = max(min(value, (1 << bits - signed) - 1), -(signed << bits - 1))
@@ -144,11 +146,12 @@ def drawn(kind, draw):
     return kind(**values)
 
 
-@pytest.mark.parametrize("g", GEOMETRIES.values(), ids=GEOMETRIES)
+@pytest.mark.parametrize("g", [*GEOMETRIES.values(), *WIDE_GEOMETRIES.values()])
 def test_no_instruction_writes_beside_a_memory(g):
     draw, outcomes = random.Random(4), set()
     simulator = Simulator(assemble(g, *share(), machine.Wait()), scramble=5)
-    for kind in machine.KINDS[machine.Load.opcode :] * 150:
+    kinds = machine.KINDS[machine.Load.opcode :]
+    for kind in kinds * 150:
         simulator.dram[256:320] = np.frombuffer(machine.encode([drawn(kind, draw)]), np.uint8)
         simulator.dram[:256], simulator.dram[320:384] = simulator.binary.image[:256], simulator.binary.image[320:384]
         try:
@@ -156,7 +159,7 @@ def test_no_instruction_writes_beside_a_memory(g):
             outcomes.add((kind, "ran"))
         except ProgramError:
             outcomes.add((kind, "refused"))
-    assert len(outcomes) == 2 * len(machine.KINDS[machine.Load.opcode :])
+    assert len(outcomes) == sum(1 + (g.wide or not issubclass(kind, machine.Floating)) for kind in kinds)
     for name in "buffer", "rows", "columns", "settings", "accumulators":
         memory = getattr(simulator.state, name)
         memory.fill(0)

@@ -154,6 +154,19 @@ def _terms(i: Fields, g: Sizes, units: Units, block: int, row: int, tile: int) -
     return i.channels if (i.channels > 0) & (tile == i.tiles - 1) else g.cols
 
 
+@inlined
+def _check_unwritten(i: Fields, row: int, tile: int, written: int) -> None:
+    """The circuit's pipeline may not yet have `written` those entries, from `target` on."""
+    block, row = row // i.rows, row % i.rows
+    for origin, entry in (
+        (i.a_from, i.a + block * i.a_block + row * i.a_row + tile * i.a_tile),
+        (i.b_from, i.b + block * i.b_block + row * i.b_row + tile * i.b_tile),
+        (i.c_from, i.c + block * i.c_block + row * i.c_row + tile * i.c_tile),
+    ):
+        if (origin == Origin.SCRATCH) & (i.target <= entry) & (entry < i.target + written):
+            raise Fault("reads what an earlier step of its own wrote")
+
+
 @kernel
 def map_terms(i: Fields, g: Sizes, units: Units) -> None:
     _check(i, g)
@@ -162,6 +175,7 @@ def map_terms(i: Fields, g: Sizes, units: Units) -> None:
     scratch, terms, entry = units[0], units[3], i.target
     for row in range(i.blocks * i.rows):
         for tile in range(i.tiles):
+            _check_unwritten(i, row, tile, entry - i.target)
             counted = _terms(i, g, units, row // i.rows, row % i.rows, tile)
             if i.function != Function.NONE:
                 for column in range(counted):
@@ -184,6 +198,7 @@ def reduce_terms(i: Fields, g: Sizes, units: Units, totals: Array) -> None:
         total = totals[i.total + row] if i.keep > 0 else 0
         most = _float_of(np.int32(total)) if i.keep > 0 else np.float32(-LARGEST)
         for tile in range(i.tiles):
+            _check_unwritten(i, row, tile, row)
             for column in range(_terms(i, g, units, row // i.rows, row % i.rows, tile)):
                 if i.reduction == Reduction.SUM:
                     total += _whole(terms[0, column], HIGHEST_WHOLE)

@@ -11,9 +11,11 @@ from gridbeat.npu.machine import Engine
 from gridbeat.npu.machine.geometry import (
     ACCUMULATOR_BANKS,
     ADDEND_ENTRIES,
+    FLOAT_ENTRIES,
     SETTING_ENTRIES,
     TABLE_COUNT,
     TABLE_ENTRIES,
+    TOTAL_ENTRIES,
 )
 
 DMA, FILL, COMPUTE, STORE = Engine
@@ -118,6 +120,9 @@ class Memories:
         self.settings = filled("settings", SETTING_ENTRIES * g.setting_slots * g.slot_channels, STORE)
         self.tables = filled("tables", TABLE_COUNT * TABLE_ENTRIES, STORE)
         self.addends = filled("addends", ADDEND_ENTRIES * g.slot_channels, STORE)
+        self.inbox = filled("inbox", g.wide * FLOAT_ENTRIES * g.cols, STORE)
+        self.scratch = Memory(inspection, "scratch", g.wide * FLOAT_ENTRIES * g.cols, [STORE], [STORE])
+        self.totals = Memory(inspection, "totals", TOTAL_ENTRIES, [STORE], [STORE])
         self.sums = Memory(
             inspection, "accumulators", g.accumulator_entries * g.cols, [COMPUTE, STORE], [COMPUTE, STORE]
         )

@@ -9,7 +9,7 @@ from gridbeat.npu.machine.instructions.floating import TERM_STAGES, Floating
 from gridbeat.npu.machine.instructions.port import PortInstruction
 from gridbeat.npu.machine.latency import Duration, port_cycles
 
-EMIT_TAIL = TERM_STAGES + 5
+EMIT_TAIL = TERM_STAGES + 4
 """From the last word's turn to its write. It counts as busy, so that a store's words cannot meet it at the port."""
 
 

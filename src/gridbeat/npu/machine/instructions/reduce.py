@@ -20,7 +20,8 @@ class Reduce(Floating):
     """Takes the `reduction` of each row's terms, over its tiles and the columns that count.
 
     The nth row's result replaces the processor's total number `total` + n, or with `keep` above zero joins it, exactly.
-    Then every column gets that total, as the nearest float, in entry `target` + n of its scratch.
+    Then every column gets that total, as the nearest float, in entry `target` + n of its scratch. A sum can join only
+    a sum, and a maximum only a maximum.
     """
 
     target: Operand = operand(10)

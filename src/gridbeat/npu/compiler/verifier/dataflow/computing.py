@@ -8,6 +8,7 @@ from gridbeat.npu.compiler.verifier.dataflow.rules import on_processors
 from gridbeat.npu.compiler.verifier.execution import Fields, Processor
 from gridbeat.npu.compiler.verifier.memories import Memories
 from gridbeat.npu.graph import Array
+from gridbeat.npu.graph.floats import GROUP, GROUP_BYTES
 from gridbeat.npu.machine.geometry import Geometry, ceil_div
 
 
@@ -44,7 +45,7 @@ def multiply(i: Fields, g: Geometry, processor: Processor, m: Memories) -> None:
     m.rows.read(taps[..., None] + entry * g.slot_channels + byte)
     products = ((i.planes - 1) * g.slot_channels + i.last_channels) * i.taps
     first = across_columns(g, grid(i.column, (i.tiles, i.tile_stride)))[needed.any(axis=1)]
-    m.columns.read(grid(first, (products, i.column_step * g.cols)))
+    m.columns.read(grid(first, (products // GROUP * GROUP_BYTES if i.packed else products, i.column_step * g.cols)))
     m.occupy(i.accumulator, (i.tiles * i.rows - 1) * i.spacing + 1)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gridbeat.npu import machine
-from gridbeat.npu.compiler.verifier.dataflow.cells import grid, inside, row_cells
+from gridbeat.npu.compiler.verifier.dataflow.cells import across_columns, float_tile_bytes, grid, inside, row_cells
 from gridbeat.npu.compiler.verifier.dataflow.rules import on_processors
 from gridbeat.npu.compiler.verifier.execution import Fields, Processor
 from gridbeat.npu.compiler.verifier.memories import Memories
@@ -16,7 +16,12 @@ def fill(i: Fields, g: Geometry, processor: Processor, m: Memories) -> None:
     slots = grid(
         i.source + (share.source_0, share.source_1, share.source_2, share.target, 0)[i.share], (i.runs, i.run_stride)
     )
-    sources = grid(grid(slots, (i.length, i.step)).ravel() * g.word_bytes, (g.slot_channels, 1))
+    starts = grid(slots, (i.length, i.step)).ravel() * g.word_bytes
+    if i.into == machine.Memory.INBOX:
+        sources = float_tile_bytes(g, starts.reshape(-1, g.float_slots))
+        m.buffer.read(sources[m.inbox.write(across_columns(g, grid(i.target, (len(sources), 1))))])
+        return
+    sources = grid(starts, (g.slot_channels, 1))
     slot, channel = np.ogrid[: len(sources), : g.slot_channels]
     memory, entry = m.addends if i.into == machine.Memory.ADDENDS else m.columns, i.target + slot
     if i.into in (machine.Memory.SETTINGS, machine.Memory.BIASES):
