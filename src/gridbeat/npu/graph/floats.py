@@ -147,5 +147,5 @@ def apply(function: Function, values: Floats) -> Floats:
     if function is Function.RECIPROCAL:
         bits, negative = _on_curve(RECIPROCAL_CURVE, place, -1 - exponent), values < 0
     else:
-        bits, negative = _on_curve(EVEN_ROOT_CURVE + (exponent & 1), place, -1 - (exponent >> 1)), np.False_
+        bits, negative = _on_curve(EVEN_ROOT_CURVE + (exponent & 1), place, -1 - (exponent >> 1)), np.array(False)
     return _signed(np.where(magnitude == 0, LARGEST_BITS, bits), negative)

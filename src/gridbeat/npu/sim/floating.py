@@ -78,7 +78,7 @@ def _on_curve(curve: int, place: int, exponent: int) -> Any:
 
 @inlined
 def _apply(function: int, value: Any) -> Any:
-    bits = np.int64(_bits_of(abs(value)))
+    bits: Any = np.int64(_bits_of(abs(value)))
     exponent, place = (bits >> FRACTION_BITS) - EXPONENT_BIAS, (bits & (1 << FRACTION_BITS) - 1)
     place >>= FRACTION_BITS - PLACE_BITS
     if function == Function.EXP2:

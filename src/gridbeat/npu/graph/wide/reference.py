@@ -162,7 +162,8 @@ class Interpreter:
         keys, values = (by_head(self._cached[codes, round_]) for codes in (attend.cache.keys, attend.cache.values))
         scores = floats.multiply(_product(query, digits, keys.codes.swapaxes(2, 3)), keys.scales.swapaxes(2, 3))
         if self._graph.causal:
-            scores = np.where(np.tri(*scores.shape[2:], self._position, bool), scores, np.float32(-floats.LARGEST))
+            seen = np.tri(scores.shape[2], scores.shape[3], self._position, bool)
+            scores = np.where(seen, scores, np.float32(-floats.LARGEST))
         elif KEY_BIAS in self._inputs:
             scores = floats.join(Join.ADD, scores, floats.tidy(self._inputs[KEY_BIAS])[:, None, None])
         count = scores.shape[-1]

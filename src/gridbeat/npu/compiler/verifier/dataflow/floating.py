@@ -1,18 +1,18 @@
 """The instructions of the float units."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gridbeat.npu import machine
 from gridbeat.npu.compiler.verifier.dataflow.cells import across_columns, float_tile_bytes, grid
 from gridbeat.npu.compiler.verifier.dataflow.rules import on_processors
 from gridbeat.npu.compiler.verifier.execution import Fields, Processor
 from gridbeat.npu.compiler.verifier.memories import Memories
-from gridbeat.npu.graph import Array
 from gridbeat.npu.machine import Origin
 from gridbeat.npu.machine.geometry import Geometry
 
 
-def _read_terms(i: Fields, g: Geometry, m: Memories, needed: Array) -> None:
+def _read_terms(i: Fields, g: Geometry, m: Memories, needed: ArrayLike) -> None:
     """`needed` has a flag for each block, row, tile and column, or one that stands for all along an axis."""
     needed = np.broadcast_to(needed, (i.blocks, i.rows, i.tiles, g.cols)).copy()
     needed[:, :, -1, i.channels or g.cols :] = False
