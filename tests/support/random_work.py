@@ -45,6 +45,7 @@ class RandomWork:
         groups, every = (g.processors, 1) if self.pick(0, 1) else (1, g.processors)
         channel_step, size = self.pick(0, g.tiles_per_slot - 1) * g.cols, self.pick(1, self.rows + 1)
         tiles = {"tiles": self.pick(1, self.tiles + 1), "tile_step": 1, "channel_step": channel_step}
+        tiles["plane_sources"] = self.pick(0, 7)
         yield machine.Begin(groups=groups, every=every, **tiles, **offsets)
         yield machine.Share(count=Operand(self.pick(1, size * every)), processors=every, size=size, **offsets)
 
@@ -58,6 +59,7 @@ class RandomWork:
         for _ in range(3):
             yield self.fill(Memory.COLUMNS, self.pick(1, g.cols), self.pick(0, 9), transpose=True)
         yield self.fill(Memory.COLUMNS, 2, self.pick(0, 9))
+        yield self.fill(Memory.COLUMNS, 3, self.pick(0, 9), own_tile=True)
         yield machine.Fill(into=Memory.SETTINGS, source=Operand(SHIFTS), share=1, length=8 * g.setting_slots)
         yield self.fill(Memory.BIASES, 3 * g.bias_slots, 2)
         yield self.fill(Memory.TABLES, TABLE_ENTRIES // g.table_step, self.pick(0, 1))

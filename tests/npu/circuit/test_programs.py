@@ -171,7 +171,7 @@ def random_job(g, rng, number):
         machine.Begin(
             **{"cleared": 1, "presets": (machine.Preset(5, 0, draw(1, 3 * every * (size + 1))),)},
             **{"groups": groups, "every": every, "tiles": draw(1, groups + 1), "tile_step": 1, **offsets[0]},
-            **{"target": every * place, "channel_step": g.cols, "plane_stride": plane},
+            **{"target": every * place, "channel_step": g.cols, "plane_stride": plane, "plane_sources": draw(0, 7)},
             waits=Waits(0, *(int(rng.choice([0, 1, machine.NO_WAIT])) for _ in range(3))),
         ),
         machine.Share(

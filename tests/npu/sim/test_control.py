@@ -99,6 +99,7 @@ WRAPPING = {"rows": 3, "x_limit": 2, "taps": 3, "width": 9, "height": 9, "span":
         (machine.Fill(into=machine.Memory.TABLES, target=Operand(1), length=65), "outside the tables"),
         (machine.Fill(into=7), "no such memory"),
         (machine.Fill(transpose=True, length=17), "more slots than there are columns"),
+        (machine.Fill(transpose=True, own_tile=True), "its own tile"),
         (machine.Add(addend=Operand(255), rows=2), "outside the addends"),
         (machine.Multiply(first_byte=4, entry_bytes=4), "byte outside an entry"),
         (machine.Multiply(row=Operand(G.row_entries - 1), last_channels=17), "outside the row memories"),

@@ -42,6 +42,16 @@ def test_a_transposing_fill_gives_each_column_a_whole_slot(g):
 
 
 @on_each_geometry
+def test_a_fill_of_its_own_tile_puts_the_shares_channel_first(g):
+    channel = g.slot_channels - g.cols
+    fill, slots = scattered(g, own_tile=True, target=Operand(3))
+    bench = Bench(g, *second_group(rows=1, tiles=1, channel_step=channel), fill)
+    expected = bench.columns[1].reshape(g.column_entries, -1).copy()
+    expected[3:9] = [np.roll(bench.slot(slot), -channel) for slot in slots]
+    np.testing.assert_array_equal(bench.run().columns[1].ravel(), expected.ravel())
+
+
+@on_each_geometry
 def test_a_fill_of_biases_leaves_the_rest_of_each_setting(g):
     slots, size = 3 * g.bias_slots, g.bias_slots * g.tiles_per_slot
     bench = Bench(g, *share(), machine.Fill(into=Memory.BIASES, length=slots, step=g.slot_words, target=Operand(5)))

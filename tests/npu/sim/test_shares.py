@@ -42,6 +42,14 @@ def test_a_groups_channel_carries_into_its_target_and_members_add_to_its_offsets
     assert shares["target"].tolist() == [0, 2, 10, 12, 1020, 1022]
 
 
+def test_groups_that_share_a_slot_can_share_a_source():
+    begin = machine.Begin(groups=5, channel_step=14, source_0=100, source_1=3, source_2=50, plane_sources=0b101)
+    shares = shares_after(begin, machine.Share(processors=1))[:5]
+    assert shares["source_0"].tolist() == [0, 0, 100, 100, 200]
+    assert shares["source_1"].tolist() == [0, 3, 6, 9, 12]
+    assert shares["source_2"].tolist() == [0, 0, 50, 50, 100]
+
+
 def test_only_processors_inside_a_rotation_may_work():
     def fill(processors):
         share = machine.Share(count=Operand(9), processors=processors, size=1)

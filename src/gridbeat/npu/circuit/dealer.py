@@ -86,6 +86,12 @@ class Dealer(wiring.Component):
             return Mux(begins, getattr(begin, name), Mux(extra, after_longer, getattr(share, name)))
 
         address = buffer_bits(g)
+
+        def source(number: int, after_longer: Any = 0, after_row: Any = 0) -> Signal:
+            name, by_plane = f"source_{number}", begins & begin.plane_sources[number]
+            step, jump = stride(name, after_longer), Mux(begins, 0, after_row)
+            return wrapping(name, address, Mux(by_plane, 0, step), Mux(by_plane, getattr(begin, name), jump))
+
         deal = pack(
             self.deal.shape(),
             to_group=dealing & begins,
@@ -93,11 +99,9 @@ class Dealer(wiring.Component):
             number=first,
             end=first + begin.every,
             amount=Mux(begins, begin.tiles, share.count) - taken,
-            source_0=wrapping(
-                "source_0", address, stride("source_0", share.extra_source), Mux(begins, 0, share.wrap_words)
-            ),
-            source_1=rising("source_1", address, stride("source_1")),
-            source_2=rising("source_2", address, stride("source_2")),
+            source_0=source(0, share.extra_source, share.wrap_words),
+            source_1=source(1),
+            source_2=source(2),
             target=wrapping(
                 "target", address, stride("target", share.extra_target), Mux(begins, begin.plane_stride, 0)
             ),

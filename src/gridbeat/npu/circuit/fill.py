@@ -19,7 +19,7 @@ from gridbeat.npu.circuit.formats import (
     view,
 )
 from gridbeat.npu.circuit.loops import Loops, tally
-from gridbeat.npu.circuit.parts import delayed, drive, history, index_bits, pack, register, wire
+from gridbeat.npu.circuit.parts import delayed, drive, history, index_bits, pack, register, select, wire
 from gridbeat.npu.circuit.queues import issue_signature
 from gridbeat.npu.circuit.shares import fill_share, share_signature
 from gridbeat.npu.circuit.walk import Walk, fill_levels
@@ -114,7 +114,7 @@ class FillPort(wiring.Component):
         drive(
             m,
             transposer.plain,
-            slot=self.window.slot,
+            slot=self._turned(m, walk),
             entry=delayed(m, entry, BUFFER_READ, "entry"),
             columns=on_arrival(into[Memory.COLUMNS], "to_columns").replicate(g.cols),
             settings=Cat(
@@ -125,6 +125,14 @@ class FillPort(wiring.Component):
             addends=on_arrival(into[Memory.ADDENDS], "to_addends"),
         )
         wiring.connect(m, transposer.delivery, wiring.flipped(self.delivery))
+
+    def _turned(self, m: Module, walk: Walk) -> Any:
+        """The arriving slot, with the tile that a fill's `own_tile` asks for in its first place."""
+        g, slot = self._geometry, self.window.slot
+        if g.tiles_per_slot == 1:
+            return slot
+        turn = delayed(m, register(m, self.share.head.turn, "turn", when=walk.ready), BUFFER_READ, "turn")
+        return select(turn, [slot.rotate_right(tile * g.cols * ELEMENT.bits) for tile in range(g.tiles_per_slot)])
 
     def _launch_rows(self, m: Module, ready: Any, passing: Any, loops: Loops, x0: Any, y0: Any, jump: Any) -> None:
         """Follows each run from one row's first tap to the next's. The rows count their further taps themselves."""

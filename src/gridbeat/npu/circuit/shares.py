@@ -21,8 +21,9 @@ COMPUTE_SHARE = StructLayout({"on": 1, "rows": ROW_BITS, "tiles": TILE_BITS, "y"
 
 
 def fill_share(geometry: Geometry) -> StructLayout:
-    """`source`, `x` and `y` include the instruction's own."""
-    return StructLayout({"on": 1, "rows": ROW_BITS, "source": buffer_bits(geometry), "x": COORDINATE, "y": COORDINATE})
+    """`source`, `x` and `y` include the instruction's own. `turn` is the tiles by which its slots are turned."""
+    place = {"source": buffer_bits(geometry), "x": COORDINATE, "y": COORDINATE}
+    return StructLayout({"on": 1, "rows": ROW_BITS, **place, "turn": range(geometry.tiles_per_slot)})
 
 
 def store_share(geometry: Geometry) -> StructLayout:
@@ -45,7 +46,7 @@ class Shares(wiring.Component):
     """
 
     def __init__(self, geometry: Geometry) -> None:
-        g = geometry
+        self._geometry = g = geometry
         inputs = {"number": In(NUMBER_BITS), "dispatch": In(dispatch_signature(g))}
         shares = {"fill": fill_share(g), "compute": COMPUTE_SHARE, "store": store_share(g)}
         super().__init__({**inputs, **{name: Out(share_signature(share)) for name, share in shares.items()}})
@@ -63,8 +64,11 @@ class Shares(wiring.Component):
         gathering = is_kind(instruction.word, machine.Gather)
         source = Mux(gathering, gather.source, fill.source) + select(Mux(gathering, 0, fill.share), sources)
         target = view(machine.Store, instruction).target + share.target
+        g = self._geometry
+        own_tile = sum(share.channel >= channel for channel in range(g.cols, g.slot_channels, g.cols))
+        turn = Mux(fill.own_tile & ~gathering, own_tile, 0)
         items = {
-            machine.Engine.FILL: {"rows": rows, "source": source, "x": gather.x + x, "y": gather.y + y},
+            machine.Engine.FILL: {"rows": rows, "source": source, "x": gather.x + x, "y": gather.y + y, "turn": turn},
             machine.Engine.COMPUTE: {"rows": rows, "tiles": tiles, "y": y},
             machine.Engine.STORE: {"rows": rows, "tiles": tiles, "target": target, "channel": share.channel},
         }

@@ -94,7 +94,7 @@ def _claim(words: int, earliest: int, index: int, claims: list[Claim], size: int
 def _load(constants: Constants, layer: int, geometry: Geometry) -> Op:
     assert constants.buffer is not None
     fields = {"dram": constants.dram.start, "buffer": constants.buffer.start, "length": constants.buffer.size}
-    fields |= {"width": geometry.word_bytes, "grain": geometry.dram_alignment.bit_length() - 1}
+    fields |= {"width": constants.width, "grain": geometry.dram_alignment.bit_length() - 1}
     return Op(machine.Load, fields, (), (Region(constants.buffer),), layer)
 
 

@@ -50,6 +50,18 @@ def _fill_entries(i: Fields, g: Sizes, source: int, buffer: Array, memory: Array
 
 
 @kernel
+def _fill_turned(i: Fields, g: Sizes, source: int, buffer: Array, columns: Array, turn: int) -> None:
+    if (i.into != Memory.COLUMNS) | i.transpose:
+        raise Fault("takes its own tile of slots that it transposes, or for another memory")
+    if not fits(i.target * g.slot_channels, i.runs * i.length * g.slot_channels, len(columns)):
+        raise Fault("writes outside the column memories")
+    for slot in range(i.runs * i.length):
+        at, to = _first_byte(_slot_address(i, source, slot), g), (i.target + slot) * g.slot_channels
+        copy_bytes(columns, to, buffer, at + turn, g.slot_channels - turn)
+        copy_bytes(columns, to + g.slot_channels - turn, buffer, at, turn)
+
+
+@kernel
 def _fill_biases(i: Fields, g: Sizes, source: int, buffer: Array, settings: Array) -> None:
     if not fits(i.target * g.bias_slots, i.runs * i.length, SETTING_ENTRIES * g.bias_slots):
         raise Fault("writes outside the settings")
@@ -85,7 +97,9 @@ def _fill_transposed(i: Fields, g: Sizes, source: int, buffer: Array, columns: A
 @inlined
 def fill(i: Fields, g: Sizes, share: Share, state: State, processor: int) -> None:
     source = i.source + (share.source_0, share.source_1, share.source_2, share.target, 0)[min(i.share, NO_OFFSET)]
-    if i.transpose:
+    if i.own_tile:
+        _fill_turned(i, g, source, state.buffer, state.columns[processor], share.channel // g.cols * g.cols)
+    elif i.transpose:
         _fill_transposed(i, g, source, state.buffer, state.columns[processor])
     elif i.into == Memory.COLUMNS:
         _fill_entries(i, g, source, state.buffer, state.columns[processor], i.target)

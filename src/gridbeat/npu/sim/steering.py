@@ -75,8 +75,10 @@ def begin(i: Fields, g: Sizes, control: Any, registers: Array, shares: Array) ->
         share, group = shares[processor], processor // i.every
         planes, share.channel = divmod(group * i.channel_step, g.slot_channels)
         share.size, share.tiles = 0, i.tiles - group * i.tile_step
-        share.group_source_0, share.group_source_1 = group * i.source_0, group * i.source_1
-        share.group_source_2, share.group_target = group * i.source_2, group * i.target + planes * i.plane_stride
+        share.group_source_0 = (planes if i.plane_sources & 1 else group) * i.source_0
+        share.group_source_1 = (planes if i.plane_sources & 2 else group) * i.source_1
+        share.group_source_2 = (planes if i.plane_sources & 4 else group) * i.source_2
+        share.group_target = group * i.target + planes * i.plane_stride
 
 
 @inlined

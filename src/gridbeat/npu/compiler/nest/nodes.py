@@ -61,6 +61,8 @@ class Constants:
     dram: Area
     buffer: Area | None
     content: Callable[[], Array]
+    width: int
+    """Bytes that DRAM holds of each word."""
 
 
 @dataclass(eq=False)

@@ -48,7 +48,7 @@ def table_slots(geometry: Geometry) -> int:
     return ELEMENT.count // geometry.table_step
 
 
-def table_as_slots(table: Array, geometry: Geometry) -> Array:
-    slots = np.zeros((table_slots(geometry), geometry.slot_words * geometry.word_bytes), ELEMENT.dtype)
+def table_as_slots(table: Array, slot_bytes: int, geometry: Geometry) -> Array:
+    slots = np.zeros((table_slots(geometry), slot_bytes), ELEMENT.dtype)
     slots[:, : geometry.table_step] = table.reshape(len(slots), -1)
     return slots

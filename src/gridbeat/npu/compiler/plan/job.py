@@ -59,6 +59,9 @@ class JobBuilder(Builder):
             self._buffer.size += planes * slots * g.slot_words
         return layout
 
+    def _content(self) -> Array:
+        return np.concatenate([each().reshape(-1) for each in self._contents])
+
     def source(self, layout: Layout, *extents: Extent) -> Source:
         self._sources.append(Source(self, self.job, self.geometry, layout, extents))
         return self._sources[-1]
@@ -124,7 +127,7 @@ class JobBuilder(Builder):
         self._table = self.ring(Space.TABLES, 1) if table else None
         with self.stage(self._table):
             if table and self._table:
-                layout = self.constants(1, table_slots(g), lambda: table_as_slots(table(), g))
+                layout = self._table_constants(table)
                 source = self.source(layout, Extent(table_slots(g), layout.pixel_stride))
                 fields: dict[str, Any] = {"into": machine.Memory.TABLES, "share": machine.Offset.NONE}
                 self.fill(source, layout.start, self._table, length=table_slots(g), **fields)
@@ -132,19 +135,27 @@ class JobBuilder(Builder):
         if self._target:
             self._target.flush()
 
+    def _table_constants(self, table: Callable[[], Array]) -> Layout:
+        """A table fills few bytes of its slots. Where the rest would take DRAM time, DRAM holds it without them."""
+        g, slots = self.geometry, table_slots(self.geometry)
+        if g.slot_words > 1 or g.word_bytes <= max(g.beat_bytes, g.table_step):
+            return self.constants(1, slots, lambda: table_as_slots(table(), g.slot_words * g.word_bytes, g))
+        width = g.table_step
+        dram, buffer = Area(Space.DRAM, slots * width), Area(Space.BUFFER, slots) if self._buffer else None
+        self.job.constants.append(Constants(dram, buffer, lambda: table_as_slots(table(), width, g), width))
+        return Layout(buffer, buffer.start, slots, 1) if buffer else Layout(dram, dram.start, dram.size, width, width)
+
     def finish(self, tiles: dict[str, Any], rows: dict[str, Any]) -> Job:
         """Takes the fields of the `Begin` that shares out the tiles, and of the `Share` that shares out the rows.
 
         The control processor works the shares out as it runs, from the count of rows in a register.
         """
-        job, contents = self.job, self._contents
+        job = self.job
         job.rows = rows["count"]
         rows |= {"processors": tiles.get("every", 1), "count": Variable(start=job.rows) * 1}
         job.begin.fields, job.share.fields = tiles, rows
-        if contents:
-            job.constants.append(
-                Constants(self._dram, self._buffer, lambda: np.concatenate([each().reshape(-1) for each in contents]))
-            )
+        if self._contents:
+            job.constants.append(Constants(self._dram, self._buffer, self._content, self.geometry.word_bytes))
         spare = (self.context.room - workspace_words(job)) // 2
         for ring in [source.ring for source in self._sources if source.ring] * (MOST_LOAD_STAGES - STAGES):
             if ring.size <= spare:

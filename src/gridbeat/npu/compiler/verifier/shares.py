@@ -30,6 +30,7 @@ def deal(begin: Fields, share: Fields, geometry: Geometry) -> dict[int, Dealt]:
         longer = member < share.longer
         for group in range(begin.groups):
             planes, channel = divmod(group * begin.channel_step, geometry.slot_channels)
+            steps = [planes if begin.plane_sources >> source_number & 1 else group for source_number in range(3)]
             dealt[group * begin.every + member] = Dealt(
                 rows=share.count - first,
                 size=share.size + longer,
@@ -37,9 +38,9 @@ def deal(begin: Fields, share: Fields, geometry: Geometry) -> dict[int, Dealt]:
                 channel=channel,
                 x=x,
                 y=y,
-                source_0=group * begin.source_0 + source,
-                source_1=group * begin.source_1 + member * share.source_1,
-                source_2=group * begin.source_2 + member * share.source_2,
+                source_0=steps[0] * begin.source_0 + source,
+                source_1=steps[1] * begin.source_1 + member * share.source_1,
+                source_2=steps[2] * begin.source_2 + member * share.source_2,
                 target=group * begin.target + planes * begin.plane_stride + target,
             )
         first += share.size + longer

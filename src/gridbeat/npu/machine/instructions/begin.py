@@ -19,7 +19,8 @@ class Begin(Instruction):
 
     Group f has `tiles` - f * `tile_step` tiles, and f times `source_0`, `source_1`, `source_2` and `target` as its
     offsets. Its channel rises by `channel_step` from group to group. When that reaches the channels of a slot, it falls
-    by those and the target rises by `plane_stride`.
+    by those and the target rises by `plane_stride`. Source n rises only then if bit n of `plane_sources` is set, so
+    that groups can share a slot.
 
     It does not wait. An engine's landmark becomes all instructions dispatched to it so far but the last few, as many as
     its lag in `waits`; NO_WAIT leaves nothing to wait for. So a job's loop can wait for an earlier job without holding
@@ -36,6 +37,7 @@ class Begin(Instruction):
     target: int = signed(32)
     channel_step: int = unsigned(10)
     plane_stride: int = signed(32)
+    plane_sources: int = unsigned(3)
     cleared: int = unsigned(REGISTER_BITS)
     presets: tuple[Preset, ...] = several(Preset, PRESETS_PER_BEGIN)
 

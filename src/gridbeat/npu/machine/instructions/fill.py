@@ -63,7 +63,8 @@ class Fill(PortInstruction):
     """Copies `runs` of `length` slots `into` a memory of the columns, from entry `target` on.
 
     Slot i of run r is at `source` + the share's offset that `share` names + r * `run_stride` + i * `step`.
-    Column j takes byte t * cols + j of a slot as byte t of its entry.
+    Column j takes byte t * cols + j of a slot as byte t of its entry. With `own_tile`, the slot is first turned by
+    whole tiles, until the one that has the share's channel is its first.
 
     With `transpose`, which is for `Memory.COLUMNS` and at most `cols` slots, column n takes all of the nth slot, as
     `cols` entries. Columns past the last slot keep their bytes.
@@ -79,6 +80,7 @@ class Fill(PortInstruction):
     target: Operand = operand(18)
     into: int = unsigned(3, Memory.COLUMNS)
     transpose: bool = flag()
+    own_tile: bool = flag()
 
     def duration(self, geometry: Geometry) -> Duration:
         loops = (self.length, self.step), (self.runs, self.run_stride)

@@ -117,27 +117,27 @@ class ChainKernel(WindowKernel):
         return self.passes[0] * self.passes[1] * self._pass_slots(work)
 
     def _weights(self, work: Work) -> Array:
-        """For each plane and pass, each group's chain: the kernel's rows, padded with zeros to the strip's width."""
+        """For each part and pass, each group's chain: the kernel's rows, padded with zeros to the strip's width."""
         assert self.conv.weights is not None
         g, window, zero = work.geometry, self.window, self.conv.weight_zero_point
-        kernel = np.full((work.planes * work.groups * g.cols, *window.kernel), zero, ELEMENT.dtype)
+        kernel = np.full((work.parts * work.groups * g.cols, *window.kernel), zero, ELEMENT.dtype)
         kernel[: work.channels] = self.conv.weights.reshape(-1, *window.kernel)[work.first_channel :][: work.channels]
-        data = np.zeros((work.planes, *self.passes, g.cols, self._pass_slots(work) * g.tiles_per_slot), ELEMENT.dtype)
+        data = np.zeros((work.parts, *self.passes, g.cols, self._pass_slots(work) * g.tiles_per_slot), ELEMENT.dtype)
         for down, across in np.ndindex(*self.passes):
             part = kernel[:, down * self.taps[0] :, across * self.taps[1] :][:, : self.taps[0], : self.taps[1]]
             chaining = self.chaining._replace(taps=(part.shape[1], part.shape[2]))
             height, width = _extent(window, chaining.taps)
             strip = np.full((len(part), height, strip_width(window, chaining)), zero, ELEMENT.dtype)
             strip[:, :: window.dilation[0], : width : window.dilation[1]] = part
-            chains = strip.reshape(work.planes, work.groups, g.cols, -1)[..., : chain_length(window, chaining)]
-            columns = chains.swapaxes(1, 2).reshape(work.planes, g.cols, -1)
+            chains = strip.reshape(work.parts, work.groups, g.cols, -1)[..., : chain_length(window, chaining)]
+            columns = chains.swapaxes(1, 2).reshape(work.parts, g.cols, -1)
             data[:, down, across, :, : columns.shape[-1]] = columns
         return as_slots(data, g)
 
     def prepare(self, code: ColumnBuilder) -> None:
         work = code.work
-        layout = code.constants(work.planes, self.weight_slots(work), lambda: self._weights(work))
-        extents = Extent(code.tile.planes, layout.plane_stride), Extent(self._pass_slots(work), layout.pixel_stride)
+        layout = code.constants(work.parts, self.weight_slots(work), lambda: self._weights(work))
+        extents = Extent(code.tile.parts, layout.plane_stride), Extent(self._pass_slots(work), layout.pixel_stride)
         self._source = code.source(layout, *extents)
         mode = "interleaved" if self.chaining.interleaved else "spaced"
         code.job.mapping = f"{mode} chains on strips of {strip_width(self.window, self.chaining)}"
@@ -146,8 +146,8 @@ class ChainKernel(WindowKernel):
 
     def fill_weights(self, code: ColumnBuilder, index: Expression) -> int:
         source, slots = self._source, self._pass_slots(code.work)
-        address = source.layout.address(code.first_plane, index * slots)
-        code.fill(source, address, code.columns, share=code.share(source.strides[0], 0), length=slots)
+        address = source.layout.address(code.first_part, index * slots)
+        code.fill(source, address, code.columns, share=code.constants_share(source.strides[0]), length=slots)
         return slots
 
     def write_pass(self, code: ColumnBuilder, taps: Pair, pitch: int, fields: dict[str, Any]) -> None:

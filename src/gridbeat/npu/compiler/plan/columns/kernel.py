@@ -30,7 +30,7 @@ class Kernel(ABC):
 
     @abstractmethod
     def least_cycles(self, work: Work) -> int:
-        """For each output of a plane, however it is tiled."""
+        """For each output of a part, however it is tiled."""
 
     @abstractmethod
     def write(self, code: ColumnBuilder) -> None:
@@ -42,7 +42,7 @@ class Kernel(ABC):
         """Kernels with equal keys have equal costs."""
 
     def weight_slots(self, work: Work) -> int:
-        """For each plane."""
+        """For each part."""
         return 0
 
     def shifted(self, columns: int) -> "Kernel":

@@ -21,7 +21,7 @@ def column_job(tiled: Tiled, context: Context) -> Job:
         layout = layout.narrowed(work.mask.low, work.mask.high)
     target = code.target(layout, *work.extents(work.target, tile))
     settings = code.ring(Space.SETTINGS, work.groups) if setting_slots(work.requantise, g) else None
-    with code.nest(), code.loop(code.plane), code.stage(settings):
+    with code.nest(), code.loop(code.part), code.stage(settings):
         if settings:
             _fill_settings(code, settings)
         with code.loop(code.outer[0]), code.loop(code.outer[1]), code.loop(code.band), code.loop(code.strip):
@@ -31,7 +31,7 @@ def column_job(tiled: Tiled, context: Context) -> Job:
     job = code.job
     job.columns_used = min(work.channels, g.cols)
     job.column_share = work.channels / (ceil_div(work.channels, g.cols) * g.cols)
-    job.mapping = f"{job.mapping or 'vector unit'}, {tile.planes} channel x {tile.bands} row groups"
+    job.mapping = f"{job.mapping or 'vector unit'}, {tile.parts} channel x {tile.bands} row groups"
     return _share_out(code, target)
 
 
@@ -41,12 +41,12 @@ def _fill_settings(code: ColumnBuilder, ring: Ring) -> None:
 
     def content() -> Array:
         settings = setting_bytes(work.requantise, range(work.first_channel, work.first_channel + work.channels), g)
-        return as_slots(np.pad(settings, [(0, work.planes * work.groups * g.cols - work.channels), (0, 0)]), g)
+        return as_slots(np.pad(settings, [(0, work.parts * work.groups * g.cols - work.channels), (0, 0)]), g)
 
-    layout = code.constants(work.planes, slots, content)
-    source = code.source(layout, Extent(code.tile.planes, layout.plane_stride), Extent(slots, layout.pixel_stride))
-    share = code.share(source.strides[0], 0)
-    code.fill_settings(source, layout.address(code.first_plane, 0), ring, work.requantise, share=share, length=slots)
+    layout = code.constants(work.parts, slots, content)
+    source = code.source(layout, Extent(code.tile.parts, layout.plane_stride), Extent(slots, layout.pixel_stride))
+    share = code.constants_share(source.strides[0])
+    code.fill_settings(source, layout.address(code.first_part, 0), ring, work.requantise, share=share, length=slots)
 
 
 def _store(code: ColumnBuilder, target: Target, settings: Ring | None) -> None:
@@ -70,10 +70,15 @@ def _store(code: ColumnBuilder, target: Target, settings: Ring | None) -> None:
 
 def _share_out(code: ColumnBuilder, target: Target) -> Job:
     work, tile, g = code.work, code.tile, code.geometry
-    tiles = {"groups": tile.planes, "every": tile.bands, "tiles": ceil_div(work.channels, g.cols)}
-    tiles |= {"tile_step": g.tiles_per_slot, "target": target.strides[0]}
+    tiles = {"groups": tile.parts, "every": tile.bands, "tiles": ceil_div(work.channels, g.cols)}
+    tiles["tile_step"] = work.part_tiles
+    if work.plane_parts > 1:
+        tiles |= {"channel_step": work.part_tiles * g.cols, "plane_stride": target.strides[0]}
+        tiles["plane_sources"] = sum(steps.by_plane << index for index, steps in enumerate(code.offsets))
+    else:
+        tiles["target"] = target.strides[0]
     rows = {"count": work.counts[-2], "size": tile.rows, "y": tile.rows * code.row_pace}
     rows["target"] = tile.rows * target.strides[1]
-    for index, (across, down) in enumerate(code.offsets):
+    for index, (across, down, _) in enumerate(code.offsets):
         tiles[f"source_{index}"], rows[f"source_{index}"] = across, down
     return code.finish(tiles, rows)

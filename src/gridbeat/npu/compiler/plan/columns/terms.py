@@ -60,8 +60,8 @@ class TermKernel(Kernel):
             loops = {"runs": runs.size, "run_stride": runs.stride, "length": run.size, "step": run.stride}
             mode = Mode[term.function.upper()] if term.function else None
             with code.stage(code.columns):
-                share = code.share(plane_stride, tile.rows * row_stride)
-                code.fill(source, address, code.columns, region, share=share, **loops)
+                share = code.input_share(plane_stride, tile.rows * row_stride)
+                code.fill(source, address, code.columns, region, **share, **loops)
                 code.compute(
                     machine.Vector,
                     keep=int(index > 0),

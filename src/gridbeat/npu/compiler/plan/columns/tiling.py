@@ -1,11 +1,13 @@
 """Chooses the tile of a column layer. The cycles here are estimates that only rank tiles."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
+from gridbeat.errors import FitError
 from gridbeat.npu.compiler.plan.columns.kernel import Kernel
 from gridbeat.npu.compiler.plan.columns.work import Tile, Work
 from gridbeat.npu.compiler.plan.constants import setting_slots
@@ -69,15 +71,15 @@ class _Problem:
             saved = staged_slots(work.extents(work.target, tile))
             staged += saved
             dram += int(saved * work.target.layout.slot_cycles(g)) + (2 * g.dram_latency if dram else rotation)
-        constants_streamed = STAGES * staged + work.planes * self._constants > room
+        constants_streamed = STAGES * staged + work.parts * self._constants > room
         if constants_streamed:
-            if STAGES * (staged + tile.planes * self._constants) > room:
+            if STAGES * (staged + tile.parts * self._constants) > room:
                 return None
             dram += (cost.stages + 1) * transfer_cycles(0, 0, g)
         down, across = work.port_strides(work.target, tile)
         store = port_cycles(g, rotation, (tile.columns, across), (tile.rows, down), (work.groups, 0))
         *outer, rows, columns = work.counts
-        sweeps = ceil_div(work.planes, tile.planes)
+        sweeps = ceil_div(work.parts, tile.parts)
         rounds = prod(outer) * sweeps * ceil_div(rows, tile.bands * tile.rows) * ceil_div(columns, tile.columns)
         settings = (self._settings * g.slot_words + rotation) * (sweeps - 1) // rounds if self._settings else 0
         slowest = max(cost.fill + settings, cost.compute, store, dram, (cost.stages + 1) * CONTROL_CYCLES)
@@ -88,7 +90,7 @@ class _Problem:
         cycles = (rounds - 1) * slowest + first
         return Choice(cycles, tile.processors, tile, cost.entries, constants_streamed, first - slowest)
 
-    def choices(self, planes: int, bands: int) -> Iterator[Choice]:
+    def choices(self, parts: int, bands: int) -> Iterator[Choice]:
         work, rows = self.work, self.work.counts[-2]
         band, widest = ceil_div(rows, bands), float("inf")
         for columns in self.widths:
@@ -96,7 +98,7 @@ class _Problem:
             fitting: list[Choice] = []
             while most and len(fitting) < HEIGHTS_TRIED:
                 height = balanced(band, most)
-                if choice := self.estimate(Tile(planes, min(bands, ceil_div(rows, height)), height, columns)):
+                if choice := self.estimate(Tile(parts, min(bands, ceil_div(rows, height)), height, columns)):
                     fitting.append(choice)
                     if len(fitting) > 2 and choice.cycles > fitting[-2].cycles > fitting[-3].cycles:
                         break
@@ -114,8 +116,12 @@ class _Problem:
 def _best(problem: _Problem) -> Choice | None:
     work, rows = problem.work, problem.work.counts[-2]
     row_cycles = prod(work.counts) // rows * problem.kernel.least_cycles(work)
-    grids = {grid for count in processor_counts(work.geometry) for grid in splits(count, work.planes, rows)}
-    bounds = {grid: ceil_div(work.planes, grid[0]) * ceil_div(rows, grid[1]) * row_cycles for grid in grids}
+    grids = {grid for count in processor_counts(work.geometry) for grid in splits(count, work.parts, rows)}
+    if (cut := work.plane_parts) > 1:
+        # Every round must start at a plane's first part.
+        grids = {(parts if parts == work.parts else parts - parts % cut, bands) for parts, bands in grids}
+        grids = {grid for grid in grids if grid[0] > 1}
+    bounds = {grid: ceil_div(work.parts, grid[0]) * ceil_div(rows, grid[1]) * row_cycles for grid in grids}
     best = None
     for grid in sorted(grids, key=lambda grid: (bounds[grid], grid)):
         # Ports and control take about as long on any grid that is not far smaller.
@@ -128,13 +134,25 @@ def _best(problem: _Problem) -> Choice | None:
 def _tiled(work: Work, kernel: Kernel, room: int, widths: list[int]) -> Tiled:
     g, walks = work.geometry, (*work.sources, work.target)
     places = tuple((walk.strides, walk.layout.plane_stride, walk.layout.slot_cycles(g)) for walk in walks)
-    key = g, work.counts, work.channels, setting_slots(work.requantise, g), places, kernel.key
+    key = g, work.counts, work.channels, work.plane_parts, setting_slots(work.requantise, g), places, kernel.key
     if choice := _best(_Problem(key, room, tuple(widths), work, kernel)):
         return Tiled(work, kernel, choice)
     raise no_room()
 
 
 def tile_work(work: Work, kernel: Kernel, room: int) -> list[Tiled]:
+    """Where a slot has several tiles, processors may take different ones."""
+    g = work.geometry
+    ways = [_in_whole_planes(work, kernel, room)]
+    for plane_parts in halvings(g.tiles_per_slot):
+        cut = replace(work, plane_parts=plane_parts)
+        if cut.parts > work.planes and g.processors > 1 and not work.mask:
+            with suppress(FitError):
+                ways.append(_in_strips(cut, kernel, room))
+    return min(ways, key=lambda jobs: sum(job.cycles for job in jobs) + JOB_CYCLES * len(jobs))
+
+
+def _in_whole_planes(work: Work, kernel: Kernel, room: int) -> list[Tiled]:
     """All planes take as long as the fullest, so a last one of fewer tiles may be better done apart."""
     whole, g = _in_strips(work, kernel, room), work.geometry
     cycles, idle = sum(part.cycles for part in whole), -ceil_div(work.channels, g.cols) % work.groups

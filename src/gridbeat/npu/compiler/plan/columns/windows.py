@@ -58,7 +58,7 @@ class WindowKernel(Kernel):
             fill += weights * g.slot_words + rotation
         staged = dram = 0
         if layout.streamed:
-            staged = tile.planes * self.reach(0, tile.bands * tile.rows, self.taps[0]) * pitch
+            staged = work.tile_planes(tile) * self.reach(0, tile.bands * tile.rows, self.taps[0]) * pitch
             dram = stages * transfer_cycles(staged, layout.slot_cycles(g), g)
         return Cost(compute, stages * fill, stages, weights + rows * pitch, staged, dram)
 
@@ -69,10 +69,10 @@ class WindowKernel(Kernel):
         layout, all_rows = walk.layout, self.reach(0, tile.bands * tile.rows, self.taps[0])
         rows_extent = Extent(all_rows, width * layout.pixel_stride)
         source = code.source(
-            layout, Extent(tile.planes, layout.plane_stride), rows_extent, Extent(pitch, layout.pixel_stride)
+            layout, Extent(code.planes, layout.plane_stride), rows_extent, Extent(pitch, layout.pixel_stride)
         )
         code.row_pace = window.stride[0]
-        share = code.share(source.strides[0], tile.rows * code.row_pace * source.strides[1])
+        share = code.input_share(source.strides[0], tile.rows * code.row_pace * source.strides[1])
         down, across = map(Axis, self.passes)
         y, x = down * (self.taps[0] * window.dilation[0]), across * (self.taps[1] * window.dilation[1])
         skipped = window.before[1] if whole else 0
@@ -92,7 +92,7 @@ class WindowKernel(Kernel):
                 with code.stage(code.columns):
                     entry = self.fill_weights(code, down * across.count + across * 1)
                     loops = {"runs": self.reach(0, tile.rows, rows), "run_stride": source.strides[1], "length": pitch}
-                    code.fill(source, address, code.columns, region, entry, share=share, **loops)
+                    code.fill(source, address, code.columns, region, entry, **share, **loops)
                     self.write_pass(code, (rows, columns), pitch, {**fields, "entry": entry - skipped})
 
     def prepare(self, code: ColumnBuilder) -> None:

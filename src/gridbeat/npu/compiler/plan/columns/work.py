@@ -20,16 +20,16 @@ class Walk:
 
 
 class Tile(NamedTuple):
-    """Each processor takes `rows` x `columns` outputs of one plane at a time. They form a grid of planes and bands."""
+    """Each processor takes `rows` x `columns` outputs of one part at a time. They form a grid of parts and bands."""
 
-    planes: int
+    parts: int
     bands: int
     rows: int
     columns: int
 
     @property
     def processors(self) -> int:
-        return self.planes * self.bands
+        return self.parts * self.bands
 
 
 class Mask(NamedTuple):
@@ -52,6 +52,8 @@ class Work:
     mask: Mask | None = None
     first_channel: int = 0
     """Among those of the requantisation and the weights."""
+    plane_parts: int = 1
+    """Into how many parts a plane's tiles are cut, for different processors."""
 
     @cached_property
     def planes(self) -> int:
@@ -59,13 +61,25 @@ class Work:
 
     @cached_property
     def groups(self) -> int:
-        return min(ceil_div(self.channels, self.geometry.cols), self.geometry.tiles_per_slot)
+        """Tiles of a part."""
+        return min(ceil_div(self.channels, self.geometry.cols), self.part_tiles)
+
+    @property
+    def part_tiles(self) -> int:
+        return self.geometry.tiles_per_slot // self.plane_parts
+
+    @cached_property
+    def parts(self) -> int:
+        return ceil_div(self.channels, self.part_tiles * self.geometry.cols)
+
+    def tile_planes(self, tile: Tile) -> int:
+        return ceil_div(tile.parts, self.plane_parts)
 
     def extents(self, walk: Walk, tile: Tile) -> tuple[Extent, Extent, Extent]:
         """Of a tensor that has one pixel for each output."""
         step = walk.layout.pixel_stride
         return (
-            Extent(tile.planes, walk.layout.plane_stride),
+            Extent(self.tile_planes(tile), walk.layout.plane_stride),
             Extent(min(tile.bands * tile.rows, self.counts[-2]), walk.strides[-2] * step),
             Extent(tile.columns, walk.strides[-1] * step),
         )

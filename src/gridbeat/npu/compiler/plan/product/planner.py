@@ -18,12 +18,13 @@ def _chunks(shape: Shape, conditions: Conditions) -> list[Chunk]:
     g = conditions.geometry
     planes, (kernel_rows, taps) = ceil_div(shape.channels, g.slot_channels), shape.window.kernel
     most = min(g.row_entries // 2, g.column_bytes // 2 // min(shape.channels, g.slot_channels), MOST_ENTRIES)
-    budgets = [most, max(512 // g.slot_channels, 1), max(160 // g.slot_channels, 1)]
+    used = min(round_up(shape.channels, g.cols), g.slot_channels)
+    budgets = [most, max(512 // used, 1), max(160 // used, 1)]
     if conditions.input_cycles or conditions.weight_cycles or g.tiles_per_slot > 1:
         budgets += [taps, 1]
     # A short job waits for its first chunk for much of its time.
     if shape.pixels <= SHORT_STEPS * g.rows:
-        budgets.append(max(2 * g.rows // g.slot_channels, taps))
+        budgets.append(max(2 * g.rows // used, taps))
     least = taps if shape.packing else 1
     return sorted(
         {

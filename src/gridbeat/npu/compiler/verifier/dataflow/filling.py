@@ -22,6 +22,8 @@ def fill(i: Fields, g: Geometry, processor: Processor, m: Memories) -> None:
         m.buffer.read(sources[m.inbox.write(across_columns(g, grid(i.target, (len(sources), 1))))])
         return
     sources = grid(starts, (g.slot_channels, 1))
+    if i.own_tile:
+        sources = np.roll(sources, -(share.channel // g.cols * g.cols), axis=1)
     slot, channel = np.ogrid[: len(sources), : g.slot_channels]
     memory, entry = m.addends if i.into == machine.Memory.ADDENDS else m.columns, i.target + slot
     if i.into in (machine.Memory.SETTINGS, machine.Memory.BIASES):
