@@ -35,7 +35,7 @@ def test_packing_fills_whole_processors_and_gives_the_remainder_to_one():
 @pytest.mark.parametrize("count", [1, 31, 32, 33, 70, 128, 129, 200])
 def test_one_program_serves_any_count_of_pixels(count):
     """Only the register's first value changes, and the control processor deals out that many."""
-    segment, inputs = convolution((10, 20), 8, 32, kernel=3)
+    segment, inputs = convolution((10, 20), 40, 32, kernel=3)
     binary = checked((segment, inputs), FOUR_BY_32, Options(fusion="off")).binary
     (share,) = (each for each in binary.instructions if isinstance(each, machine.Share))
     (begin,) = (each for each in binary.instructions if isinstance(each, machine.Begin))
