@@ -111,3 +111,23 @@ def test_running_out_of_memory_names_the_larger_need(net, tmp_path, monkeypatch,
     np.save(tmp_path / "x.npy", net.samples(1)[0])
     chip = "--chip", "tiny", "--set", f"memory.buffer_kib={kib}"
     assert cause in refusal("run", path, "--input", tmp_path / "x.npy", *chip)
+
+
+def test_class_numbers_are_compared_as_equal_or_not(net):
+    """As sizes, a near tie between the first class and the last would look like a large error."""
+    path = net.save(net.ArgMax(net.Relu(net.input(1, 10, 50)), axis=2, keepdims=0))
+    x = np.zeros((4, 10, 50), np.float32)
+    x[..., 0], x[2, 3, 49] = 1, 1.0001
+    report = gridbeat.compile(path).run(x, backend="reference").report
+    assert any("in 97.5% of its values. The lowest is 90.0%, in sample 2." in note for note in report.notes)
+    assert not any("far from" in warning for warning in report.warnings) and report.float_agreement is None
+    x[1:3, :, 49] = 1.0001
+    assert "far from the float model's in samples 1, 2 of 4" in warnings_of(x, path=path)[-1]
+
+
+def test_a_sample_on_another_scale_is_named_for_a_quantised_file_too(net):
+    path = net.save(net.DequantizeLinear(net.QuantizeLinear(net.input(1, 30), 0.03, np.int8(0)), 0.03, np.int8(0)))
+    (x,) = net.samples(9)
+    x[4] *= 255
+    (warning,) = warnings_of(x, path=path)
+    assert "in sample 4," in warning

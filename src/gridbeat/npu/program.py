@@ -213,8 +213,10 @@ class NpuProgram:
         """With no `runner`, the float model runs."""
         outputs, count, model = outputs or InMemory(), count_of(samples), self._model
         compared = model.needs_calibration and runner is not None
+        if runner:
+            judges = [*judges, scoring.Outliers("inputs")]
         if compared:
-            judges = [*judges, scoring.Outliers("inputs"), scoring.Agreement(self.outputs[0], model.run_float)]
+            judges = [*judges, scoring.Agreement(self.outputs[0], model.run_float)]
         with needing_memory(lambda: largest_need(self._shaped.graph, self.chip)):
             for start, batch in in_batches(samples, self._shaped.graph.batch):
                 results = run_graph(self._quantised.graph, batch, runner) if runner else model.run_float(batch)

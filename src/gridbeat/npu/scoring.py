@@ -14,6 +14,9 @@ from gridbeat.npu.graph import Array, Signature
 from gridbeat.report import Report
 
 POOR_SIMILARITY = 0.9
+CHOICE_TYPES = ("bool", "int32", "int64")
+"""Flags, class numbers and indices. A near tie may change one to any other value, so its size says nothing."""
+MOSTLY_EQUAL = 0.8
 FAIR_ACCURACY, SHIFT_GAIN = 0.3, 4
 """Labels look shifted if shifting them gives at least this accuracy, and this many times the accuracy as they are."""
 OUTLIER = 16
@@ -79,16 +82,20 @@ class Agreement:
         self._same_choice: list[bool] = []
         self._products: dict[str, list[Array]] = defaultdict(list)
         """For each output and sample: ours times ours, ours times the float model's, and that times itself."""
+        self._equal: dict[str, list[float]] = defaultdict(list)
+        """For each output that holds choices, and each sample: the share that are the float model's."""
         self._misshapen: dict[str, str] = {}
 
     def add(self, start: int, inputs: Values, outputs: Values) -> None:
         real, first = self._run_float(inputs), self._first.name
         for name, values in outputs.items():
-            if values.shape == real[name].shape:
-                self._products[name] += map(_products, values, real[name])
-            else:
+            if values.shape != real[name].shape:
                 self._misshapen.setdefault(name, f"{values.shape[1:]} for {real[name].shape[1:]} in sample {start}")
-        if is_classifier(self._first) and first not in self._misshapen:
+                continue
+            self._products[name] += map(_products, values, real[name])
+            if values.dtype.name in CHOICE_TYPES:
+                self._equal[name] += [float(each.mean()) if each.size else 1.0 for each in values == real[name]]
+        if is_classifier(self._first) and first not in (*self._misshapen, *self._equal):
             self._same_choice += (top_1(outputs[first]) == top_1(real[first])).tolist()
 
     def write(self, report: Report) -> None:
@@ -97,19 +104,27 @@ class Agreement:
         for name, shapes in self._misshapen.items():
             report.notes.append(f"Output {name!r} is not compared with the float model's, as its shape is {shapes}.")
         for name in (name for name in self._products if name not in self._misshapen):
-            products = np.array(self._products[name])
-            pooled, each = _cosine(products.sum(axis=0)), [_cosine(sample) for sample in products]
-            lowest = f" The lowest is {min(each):.4f}, in sample {np.argmin(each)}." if len(each) > 1 else ""
-            report.notes.append(
-                f"Output {name!r} has a cosine similarity of {pooled:.4f} with the float model's.{lowest}"
-            )
-            far = _far_samples(products)
-            if far or pooled < POOR_SIMILARITY:
-                where = f" in {_numbered(far)} of {len(products)}" if far else ""
-                report.warnings.append(
-                    f"Output {name!r} is far from the float model's{where}. Calibrate on samples like the inputs, "
-                    "try the other --calibration-method, or see at which layer the float error jumps."
-                )
+            if shares := self._equal.get(name):
+                report.notes.append(_equality_note(name, np.array(shares)))
+            if not shares or np.mean(shares) < MOSTLY_EQUAL:
+                _write_similarity(report, name, np.array(self._products[name]))
+
+
+def _equality_note(name: str, shares: Array) -> str:
+    lowest = f" The lowest is {shares.min():.1%}, in sample {shares.argmin()}." if np.ptp(shares) else ""
+    return f"Output {name!r} equals the float model's in {shares.mean():.1%} of its values.{lowest}"
+
+
+def _write_similarity(report: Report, name: str, products: Array) -> None:
+    pooled, each = _cosine(products.sum(axis=0)), [_cosine(sample) for sample in products]
+    lowest = f" The lowest is {min(each):.4f}, in sample {np.argmin(each)}." if len(each) > 1 else ""
+    report.notes.append(f"Output {name!r} has a cosine similarity of {pooled:.4f} with the float model's.{lowest}")
+    if (far := _far_samples(products)) or pooled < POOR_SIMILARITY:
+        where = f" in {_numbered(far)} of {len(products)}" if far else ""
+        report.warnings.append(
+            f"Output {name!r} is far from the float model's{where}. Calibrate on samples like the inputs, "
+            "try the other --calibration-method, or see at which layer the float error jumps."
+        )
 
 
 def _products(ours: Array, real: Array) -> Array:

@@ -1,11 +1,14 @@
 """Valid ONNX files that use the format's less common corners."""
 
+import shlex
+
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from support.commands import refusal, reported
-from support.runtimes import kinds_of, run_reference
+from support.commands import printed, refusal, reported
+from support.onnx_models import assert_close
+from support.runtimes import kinds_of, run_onnxruntime, run_reference
 
 from gridbeat import load_model
 from gridbeat.errors import InputError, ModelError
@@ -81,6 +84,17 @@ ON_CHIP = {
     "bilinear, an axis at a time": lambda net, x: net.Resize(
         x, "", "", [1, 4, 37, 23], mode="linear", coordinate_transformation_mode="align_corners"
     ),
+    "scales that change no size": lambda net, x: net.Resize(x, "", [1.0, 1.0, 1.09, 1.09], mode="linear"),
+    "an empty part": lambda net, x: net.Concat(net.Slice(x, [0], [0], [1]), net.Relu(x), axis=1),
+    "a sequence of equal parts": lambda net, x: net.conv(net.SequenceAt(net.SplitToSequence(x, 3, axis=1), -1), 1, 3),
+    "a sequence of given parts": lambda net, x: net.SequenceAt(net.SplitToSequence(x, [3, 7], axis=-1), 1),
+    "a sequence stacked on another axis": lambda net, x: net.ConcatFromSequence(
+        net.SplitToSequence(x, axis=1, keepdims=0), axis=-1, new_axis=1
+    ),
+    "a sequence built up": lambda net, x: net.ConcatFromSequence(
+        net.SequenceInsert(net.SequenceInsert(net.SequenceEmpty(), net.Tanh(x)), net.Neg(x), -1), axis=2
+    ),
+    "a sequence's length": lambda net, x: net.Gather(x, net.SequenceLength(net.SequenceConstruct(x, x)), axis=1),
     "a table that holds no anchors": lambda net, x: net.Concat(
         *[net.Div(net.conv(x, 4, 4), 2 + net.random(4, 10, 1) / 4)] * 2, axis=2
     ),
@@ -168,3 +182,45 @@ def test_until_ends_the_model_at_tensors_or_layers_and_reads_no_further(net):
     assert [each.name for each in (*model.inputs, *model.outputs)] == ["x0", second, first]
     with pytest.raises(InputError, match=r"--until 'sigmod1'.*nearest names are 'sigmoid1'"):
         load_model(path, until="sigmod1")
+
+
+def test_a_transposed_convolution_that_crops_everything_is_refused(net):
+    result = net.ConvTranspose(net.input(1, 4, 1, 1), net.random(4, 2, 2, 2), pads=[1] * 4)
+    assert "(ConvTranspose) crops its whole result away" in refusal("estimate", net.save(result))
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER"])
+def test_a_same_pool_with_a_stride_longer_than_its_window_starts_at_the_first_pixel(net, op, mode):
+    result = getattr(net, op)(net.input(1, 3, 8, 7), kernel_shape=[1, 1], strides=[2, 4], auto_pad=mode)
+    (x,) = net.samples()
+    assert_close(run_reference(net.save(result), x, strict=True)[0][0], x[..., ::2, ::4], steps=1)
+
+
+def test_a_sequence_read_at_a_position_from_the_data_runs_on_the_host(net):
+    x = net.input(1, 3, 4)
+    position = net.ArgMax(net.Gather(net.Reshape(x, [12]), [0, 1, 2]), keepdims=0)
+    path, samples = net.save(net.SequenceAt(net.SplitToSequence(x, axis=1), position)), net.samples()
+    (result,), graph = run_reference(path, samples)
+    assert "host" in kinds_of(graph)
+    assert_close(result.reshape(4, 4), run_onnxruntime(path, samples)[0].reshape(4, 4), steps=1)
+
+
+NOT_NUMBERS = {
+    "a map": lambda net, x: net.ZipMap(x, classlabels_int64s=[0, 1, 2], domain="ai.onnx.ml"),
+    "a sequence": lambda net, x: net.SequenceConstruct(x, x),
+    "text": lambda net, x: net.Gather(np.array(["a", "b", "c"], object), net.ArgMax(x, axis=1)),
+    "a custom operator's": lambda net, x: net.Mystery(x, **MICROSOFT),
+}
+
+
+@pytest.mark.parametrize("backend", ["sim", "float"])
+@pytest.mark.parametrize("form", NOT_NUMBERS)
+def test_an_output_that_cannot_be_had_is_refused_with_a_cut_that_runs(net, tmp_path, form, backend):
+    net.domains.append("ai.onnx.ml")
+    path = net.save(NOT_NUMBERS[form](net, net.MatMul(net.input(1, 5), net.random(5, 3))))
+    np.save(tmp_path / "x.npy", net.samples()[0])
+    arguments = "run", path, "--input", tmp_path / "x.npy", "--backend", backend
+    message, _, advice = refusal(*arguments).partition("To end the model before it, give ")
+    assert advice and "fault" not in message
+    printed(*arguments, *shlex.split(advice))

@@ -42,6 +42,8 @@ class NetworkBuilder:
         self.values = network.values
         self.pinned: dict[str, str] = {}
         """The values whose nodes, when they are added, are the host's, and why."""
+        self.sequences: dict[str, list[str]] = {}
+        """The members of each sequence for which they are known."""
         self.fresh = Names(taken).claim
         """A value name that the model does not use."""
         self._opsets = [onnx.helper.make_opsetid(*entry) for entry in network.opsets.items()]
@@ -84,11 +86,12 @@ class NetworkBuilder:
         self.check(node)
         if not node.outputs:
             return
-        node = self._with_explicit_pads(node)
+        node = self._with_explicit_pads(self._without_empty_parts(node))
         if self._add_trimmed(node):
             return
         results = self._infer(node)
         self._check_window(node)
+        self._check_crops(node, results)
         constant = all(self.values[name].constant for name in node.reads) and not node.op.startswith(RANDOM)
         for name, value in results.items():
             limits.check_shape(name, value.shape, limits.CONSTANT_VALUES if constant else limits.ACTIVATION_VALUES)
@@ -128,18 +131,29 @@ class NetworkBuilder:
         self.emit("Slice", [whole, *bounds], node.name, node.outputs[0])
         return True
 
+    def _without_empty_parts(self, node: Node) -> Node:
+        """A concatenation needs nothing of an empty part, whose writer could only run on the host."""
+        parts = [name for name in node.reads if 0 not in self.values[name].shape] if node.op == "Concat" else []
+        if not 0 < len(parts) < len(node.reads):
+            return node
+        self._infer(node)
+        return Node(onnx.helper.make_node(node.op, parts, node.outputs, node.name, **node.attributes))
+
     def _with_explicit_pads(self, node: Node) -> Node:
-        """onnxruntime refuses or ignores a dilation beside automatic padding."""
+        """onnxruntime refuses or misplaces automatic padding beside a dilation, or a stride longer than its pool."""
         if node.op == "ConvTranspose":
             return self._with_explicit_crops(node)
         given = dict(node.attributes) if node.op in ("Conv", *POOLS) else {}
-        dilated = str(given.get("auto_pad")).startswith("SAME") and np.max(given.get("dilations") or 1) != 1
-        if not dilated or not all(self.values[name].static for name in node.reads):
+        automatic = str(given.get("auto_pad")).startswith("SAME")
+        if not automatic or not all(self.values[name].static for name in node.reads):
+            return node
+        if node.op not in POOLS and np.max(given.get("dilations") or 1) == 1:
             return node
         self._infer(node)
         kernel = given.get("kernel_shape") or self.values[node.inputs[1]].shape[2:]
         sliding = sliding_of(given, self.values[node.inputs[0]].shape[2:], kernel)
         given |= {"auto_pad": "NOTSET", "pads": [*sliding.before, *sliding.after]}
+        given.pop("ceil_mode", None)  # SAME alone settles the size
         return Node(onnx.helper.make_node(node.op, node.inputs, node.proto.output, node.name, **given))
 
     def _with_explicit_crops(self, node: Node) -> Node:
@@ -169,6 +183,13 @@ class NetworkBuilder:
                 f"{node} has a window of {describe(sliding.extent)} that does not fit its input of shape {shape}; "
                 "enlarge that"
             )
+
+    def _check_crops(self, node: Node, results: dict[str, Value]) -> None:
+        if node.op != "ConvTranspose" or not all(self.values[name].static for name in node.reads):
+            return
+        if min(results[node.outputs[0]].shape, default=1) < 1:
+            shape = self.values[node.inputs[0]].shape
+            raise ModelError(f"{node} crops its whole result away on an input of shape {shape}; enlarge that")
 
     def _infer(self, node: Node, as_run: bool = True) -> dict[str, Value]:
         domain = "" if node.proto.domain == "ai.onnx" else node.proto.domain

@@ -5,11 +5,11 @@ import textwrap
 from collections.abc import Iterable
 
 from gridbeat.npu.frontend import tflite
-from gridbeat.npu.frontend.onnx import qonnx
+from gridbeat.npu.frontend.onnx import qonnx, sequences
 from gridbeat.npu.frontend.onnx.file import REWRITES
 from gridbeat.npu.frontend.operators import OPERATORS
 
-SPELT_OUT = (REWRITES.keys() - qonnx.REWRITES.keys()) | {"DynamicQuantizeLinear"}
+SPELT_OUT = (REWRITES.keys() - qonnx.REWRITES.keys() - sequences.REWRITES.keys()) | {"DynamicQuantizeLinear"}
 PARTLY = {"DIV", "UNIDIRECTIONAL_SEQUENCE_LSTM"}
 PAGE = """\
 # Operators
@@ -34,7 +34,10 @@ These are spelt out as the operators above:
 So are QONNX's `Quant`, `IntQuant` and `BipolarQuant`.
 
 A node whose inputs are all constants or shapes is worked out when the file is read, whatever its operator. So is the
-choice of an `If` with such a condition. Local functions are inlined.
+choice of an `If` with such a condition. Local functions are inlined. These cost nothing where their sizes and positions
+are constants, since the sequence's members are then known:
+
+{sequences}
 
 ## TFLite
 
@@ -68,6 +71,7 @@ def operators_page() -> str:
     on_shapes = tflite.operators.shapes.SHAPE_ARITHMETIC.keys()
     lists = {
         "rewritten": SPELT_OUT,
+        "sequences": sequences.REWRITES.keys(),
         "tflite": tflite.OPERATORS.keys() - on_shapes - PARTLY,
         "on_shapes": on_shapes,
     }

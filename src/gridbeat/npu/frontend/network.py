@@ -159,6 +159,11 @@ class Network:
     def opset(self) -> int:
         return self.opsets.get("", 1)
 
+    def can_end_at(self, name: str) -> bool:
+        """Whether the value is computed, and is a tensor of numbers."""
+        value = self.values[name]
+        return name not in self.inputs and value.constant is None and value.dtype != "object"
+
     def needed_for(self, names: list[str], given: frozenset[str] = frozenset()) -> list[Node]:
         """The nodes that compute `names` from the `given` values and the inputs, in order."""
         wanted, nodes = set(names) - given, []

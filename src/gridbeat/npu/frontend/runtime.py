@@ -2,7 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator
+import shlex
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +24,12 @@ def type_of(value: Value) -> onnx.TypeProto:
     element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(value.dtype))
     shape = [size if size >= 0 else None for size in value.shape] if value.ranked else None
     return onnx.helper.make_tensor_type_proto(element, shape)
+
+
+def cut_before(names: Iterable[str]) -> str:
+    """How to end the model before a node that reads these values, as a last sentence."""
+    options = " ".join(f"--until {shlex.quote(name)}" for name in names)
+    return f". To end the model before it, give {options}" if options else ""
 
 
 class Runner(Protocol):
@@ -82,6 +89,7 @@ class Session:
 
     def run(self, feeds: dict[str, Array]) -> dict[str, Array]:
         cure = "Export the model with standard operators, at an opset that onnxruntime has"
+        cure += cut_before(name for name in self.inputs if self._network.can_end_at(name))
         with explained(lambda reason: f"{self._place} cannot run on the host: {reason}. {cure}"):
             results = self._session.run(self._outputs, {name: feeds[name] for name in self.inputs})
         return dict(zip(self._outputs, results, strict=True))

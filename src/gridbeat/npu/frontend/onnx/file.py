@@ -14,7 +14,7 @@ from gridbeat.npu.frontend.actions import Outline
 from gridbeat.npu.frontend.attributes import require_handled
 from gridbeat.npu.frontend.builder import NetworkBuilder, value_of
 from gridbeat.npu.frontend.network import Network, Node, Shape, Unsupported
-from gridbeat.npu.frontend.onnx import qonnx, recurrent, rewrites, scoping
+from gridbeat.npu.frontend.onnx import qonnx, recurrent, rewrites, scoping, sequences
 from gridbeat.npu.frontend.onnx.dynamic import without_dynamic_scales
 from gridbeat.npu.frontend.onnx.tensors import Tensors, dtype_of
 from gridbeat.npu.frontend.operators import translated
@@ -24,7 +24,7 @@ from gridbeat.npu.graph import Array, Signature
 
 OLDEST_OPSET = 7
 NOT_ONNX = "this is not an ONNX model, or it is damaged or cut short; export or download it again"
-REWRITES = rewrites.REWRITES | qonnx.REWRITES | recurrent.REWRITES
+REWRITES = rewrites.REWRITES | qonnx.REWRITES | recurrent.REWRITES | sequences.REWRITES
 
 
 class OnnxFile:

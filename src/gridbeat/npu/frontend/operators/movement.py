@@ -113,8 +113,7 @@ def _blocks(site: Site) -> Action:
 
 @operator("Concat", on_chip="a strided copy, on any axis", integers=True, attributes=handles("axis"))
 def _concat(site: Site) -> Action:
-    parts = [name for name in site.node.inputs if 0 not in site.network.values[name].shape]
-    return site.action(Concat, inputs=parts, axis=site.get("axis") % len(site.output_shape))
+    return site.action(Concat, inputs=site.node.inputs, axis=site.get("axis") % len(site.output_shape))
 
 
 @operator(

@@ -45,6 +45,8 @@ def _resize(site: Site) -> Action:
     transform = "asymmetric" if legacy else site.get("coordinate_transformation_mode", "half_pixel")
     if transform == "tf_crop_and_resize":
         raise Unsupported(f"its coordinates are {transform}")
+    if site.shape() == site.output_shape:  # onnxruntime and PyTorch then copy, whatever the scales
+        return site.action(Rearrange)
     takes, blends = [], []
     for axis, scale in _scales(site).items():
         old, new = site.shape()[axis], site.output_shape[axis]

@@ -1,7 +1,6 @@
 """A TFLite operator that the chip lacks, as a node that LiteRT runs. An estimate takes its shapes from the file."""
 
 import math
-import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -12,6 +11,7 @@ import onnx
 from gridbeat.errors import ModelError, ToolError
 from gridbeat.npu.frontend import limits
 from gridbeat.npu.frontend.network import ForeignNode, Shape, Value
+from gridbeat.npu.frontend.runtime import cut_before
 from gridbeat.npu.frontend.tflite.call import Call
 from gridbeat.npu.frontend.tflite.litert import Excerpts, Interpreter
 from gridbeat.npu.frontend.tflite.schema import FileTensor
@@ -54,8 +54,7 @@ class LiteRtKernel:
         try:
             yield
         except (ModelError, ToolError) as error:
-            cut = " ".join(f"--until {shlex.quote(name)}" for name in self._inputs)
-            cure = f". To end the model before it, give {cut}" if cut else ""
+            cure = cut_before(self._inputs)
             raise type(error)(f"{self._call} cannot run on the host: {error}{cure}") from error.__cause__
 
 
@@ -70,7 +69,7 @@ def add_host_node(call: Call, excerpts: Excerpts, subgraph: int, position: int, 
     shapes = {index: tuple(abs(size) for size in values[name].shape) for index, name in given.items()}
     outputs = [stored.index for stored in call.outputs]
     excerpt = partial(excerpts.of, subgraph, [position], shapes, outputs, constants, call.kind.startswith(CALLERS))
-    kernel = LiteRtKernel(call, [name for name in given.values() if values[name].dtype != "object"], excerpt)
+    kernel = LiteRtKernel(call, list(filter(call.builder.network.can_end_at, given.values())), excerpt)
     results = dict(
         zip((stored.name for stored in call.outputs), _results(call, kernel, list(given.values())), strict=True)
     )

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from typing import NoReturn
 
 import numpy as np
 
+from gridbeat.errors import ModelError
 from gridbeat.npu.frontend.network import ForeignNode, Network, Node
-from gridbeat.npu.frontend.runtime import Relay, Runner
+from gridbeat.npu.frontend.runtime import Relay, Runner, cut_before
 from gridbeat.npu.frontend.windows import landing_taps, transposed_sliding_of
 from gridbeat.npu.graph import Array
 
@@ -20,16 +22,30 @@ def host_runner(network: Network, nodes: list[Node], results: list[str]) -> Call
 def for_each_run(network: Network, session: Runner, results: list[str]) -> Callable[[Values], Values]:
     """The values may hold several runs of the model, one after another."""
 
+    def run_once(feeds: Values) -> Values:
+        found = session.run(feeds)
+        for name in network.outputs:
+            if name in found and not (isinstance(found[name], np.ndarray) and found[name].dtype != object):
+                _refuse_output(network, name)
+        return found
+
     def run(values: Values) -> Values:
         if not all(network.values[name].static for name in (*session.inputs, *results)):
             shapes = {name: network.values[name].shape for name in session.inputs if network.values[name].static}
-            return session.run(values | {name: values[name].reshape(shape) for name, shape in shapes.items()})
+            return run_once(values | {name: values[name].reshape(shape) for name, shape in shapes.items()})
         count = values[network.inputs[0]].size // math.prod(network.values[network.inputs[0]].shape)
         stacked = {name: values[name].reshape(count, *network.values[name].shape) for name in session.inputs}
-        runs = [session.run({name: value[index, ...] for name, value in stacked.items()}) for index in range(count)]
+        runs = [run_once({name: value[index, ...] for name, value in stacked.items()}) for index in range(count)]
         return {name: np.stack([each[name] for each in runs]) for name in results}
 
     return run
+
+
+def _refuse_output(network: Network, name: str) -> NoReturn:
+    """scikit-learn's classifiers end in a map, and may have text for their labels."""
+    reads = (read for node in network.nodes if name in node.outputs for read in node.reads)
+    cure = cut_before(filter(network.can_end_at, dict.fromkeys([*network.outputs, *reads])))
+    raise ModelError(f"output '{name}' is a sequence, a map or text, and a run can store only arrays of numbers{cure}")
 
 
 def host_macs(network: Network, node: Node) -> int:
