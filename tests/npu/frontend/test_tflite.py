@@ -363,3 +363,34 @@ def test_packed_weights_run_on_the_chip(lite, dtype, count):
     lite.graph.tensors[weights].type, lite.graph.tensors[weights].shape = getattr(TensorType, dtype), [5, 168]
     result = lite.op("FULLY_CONNECTED", [case.x, weights, -1], case.out((1, 5), 0.1), FullyConnected={})
     assert kinds_of(check(lite.save(result), case.samples, 0)) == ["dense"]
+
+
+@pytest.mark.parametrize(("kind", "gain"), [("FULLY_CONNECTED", 0), ("FULLY_CONNECTED", 1), ("BATCH_MATMUL", 0)])
+@pytest.mark.parametrize("computed", [False, True])
+def test_a_product_rounds_as_its_own_kernel_whether_or_not_its_weights_are_constant(lite, kind, gain, computed):
+    case = Case(lite, "int8")
+    if computed:
+        given = case.input((1, 4, 4), 0.023, 0)
+        weights = lite.op("RESHAPE", [given, case.ints([4, 4])], case.out((4, 4), 0.023, 0))
+    else:
+        weights = lite.constant(case.values((4, 4), 0.023, 0), 0.023)
+    dense = kind == "FULLY_CONNECTED"
+    bias = [lite.constant(gain * np.int32([301, -977, 5, 60]), 0.031 * 0.023)] * dense
+    options = {"FullyConnected": {"keepNumDims": True}} if dense else {"BatchMatMul": {}}
+    result = lite.op(kind, [case.x, weights, *bias], case.out(SHAPE, 0.05), **options)
+    assert ("host" in kinds_of(check(lite.save(result), case.samples, 0))) == bool(computed and gain)
+
+
+@pytest.mark.parametrize("kind", ["DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"])
+def test_a_convolution_ignores_its_int8_weights_zero_point_as_litert_does(lite, kind):
+    case, depthwise = Case(lite, "int8"), kind == "DEPTHWISE_CONV_2D"
+    weights = lite.constant(case.values((1 if depthwise else 4, 3, 3, 4), 0.003, 0), 0.003, 9)
+    inputs = [case.x, weights, case.filters((4,))[1]] if depthwise else [case.ints(list(SHAPE)), weights, case.x]
+    options = {"DepthwiseConv2D" if depthwise else "TransposeConv": window(SAME, 1)}
+    check(lite.save(lite.op(kind, inputs, case.out(SHAPE), **options)), case.samples, 0)
+
+
+def test_a_softmax_whose_output_scale_litert_ignores_is_literts_own(lite):
+    case = Case(lite, "uint8")
+    path = lite.save(lite.op("SOFTMAX", [case.x], case.out(SHAPE, 0.01, -121), Softmax={"beta": 1.0}))
+    assert kinds_of(check(path, case.samples, 0)) == ["host"]

@@ -51,6 +51,8 @@ In float32, int8 and uint8:
 | `UNIDIRECTIONAL_SEQUENCE_LSTM` | in float32, with an input gate and no projection or normalised gates |
 | `WHILE` | unrolled, if its number of turns is a constant. This is how a GRU is stored |
 | `RESIZE_BILINEAR` | in 8 bits, at [sizes where it is exact](models.md#resizing) |
+| `FULLY_CONNECTED` | in 8 bits, with constant weights or no bias |
+| `SOFTMAX` | in 8 bits, with its output in 256ths or 255ths, counted from the lowest code |
 | joining, padding, pooling, resizing, `MAXIMUM`, `MINIMUM` | in 8 bits, with one scale for inputs and output |
 
 These are worked out when the file is read, on constants and shapes. On activations they run on the host:

@@ -148,6 +148,8 @@ class Network:
     """External weights that are absent. Placeholders stand in for them."""
     tflite: bool = False
     """Round as TFLite's reference kernels do."""
+    rounded_once: set[str] = field(default_factory=set)
+    """The names of the nodes whose TFLite kernel rounds its product once, where the others round it twice."""
     hosted: dict[Node, str] = field(default_factory=dict)
     """The nodes that the reader has already found to be the host's, and why."""
     tables: dict[str, Array] = field(default_factory=dict)

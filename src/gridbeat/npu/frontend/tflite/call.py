@@ -131,6 +131,13 @@ class Call:
         signed = self.builder.constant(codes.view(np.int8) if stored.tensor.dtype == "uint8" else codes)
         return real_constant(self.builder, signed, stored.tensor.scale, 0, stored.tensor.axis)
 
+    def filters(self, index: int, operand: int = 0) -> str:
+        """Convolutions' kernels take no zero point for int8 weights, whatever the file gives."""
+        stored = self.stored(index)
+        if stored.tensor.dtype != "int8" or stored.tensor.scale is None or not self._constant(stored):
+            return self.weights(index, operand)
+        return real_constant(self.builder, stored.name, stored.tensor.scale, 0, stored.tensor.axis)
+
     def bias(self, index: int, operand: int = 0) -> str:
         """Kernels add an integer bias to their sums as it is, whatever the file says of its scale."""
         bias, scales = self.stored(index), (self.stored(operand).tensor.scale, self.stored(1).tensor.scale)

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from gridbeat.errors import ModelError
-from gridbeat.fixedpoint import Rounding
 from gridbeat.npu.frontend.actions import Convolve, Dense, Product
 from gridbeat.npu.frontend.network import Constant, Shape
 from gridbeat.npu.frontend.windows import Sliding, landing_taps
@@ -56,8 +55,7 @@ def _emit(
     macs: int,
 ) -> Tensor:
     codes, scales, zero_point = filters
-    rounding = Rounding.ONCE if kind == "dense" else None
-    requantise = scope.requantise(action, image.scale * scales * action.gain, action.bias, rounding)
+    requantise = scope.requantise(action, image.scale * scales * action.gain, action.bias)
     weights = None if codes is None else np.ascontiguousarray(codes).reshape(len(scales), *window.kernel, -1)
     output = scope.result(action, (image.shape[0], *size, len(scales)))
     groups = action.groups if isinstance(action, Convolve) else 1

@@ -176,7 +176,7 @@ def quantise(scope: Scope, action: Quantise) -> View:
     if view.quantisation != action.quantisation:
         (x,), places = aligned(scope, view.shape, [view])
         output = scope.assembler.tensor(action.output, x.shape, action.quantisation)
-        requantise = requantiser(x.scale, action.quantisation, rounding=scope.rounding)
+        requantise = requantiser(x.scale, action.quantisation, rounding=scope.rounding(action))
         scope.assembler.layer(action.node.name, "elementwise", [Pointwise((term(x),), output, requantise)])
         view = replace(places, tensor=output)
     return view.labelled(Quantisation.of_type(scope.outline.network.values[action.output].dtype))

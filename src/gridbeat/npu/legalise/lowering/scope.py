@@ -32,9 +32,9 @@ class Scope:
     layer_values: dict[str, str] = field(default_factory=dict)
     """The value that each layer computes."""
 
-    @property
-    def rounding(self) -> Rounding:
-        return Rounding.TWICE if self.outline.network.tflite else Rounding.ONCE
+    def rounding(self, action: Action) -> Rounding:
+        network = self.outline.network
+        return Rounding.TWICE if network.tflite and action.node.name not in network.rounded_once else Rounding.ONCE
 
     @cached_property
     def is_integer_tflite(self) -> bool:
@@ -77,7 +77,7 @@ class Scope:
     def requantise(
         self, action: Arithmetic, unit: Array | float, bias: Array | float = 0.0, rounding: Rounding | None = None
     ) -> Requantise:
-        rounding = self.rounding if rounding is None else rounding
+        rounding = self.rounding(action) if rounding is None else rounding
         found = requantiser(
             unit, self.quantisation(action), bias=bias, clamp=(action.low, action.high), rounding=rounding
         )

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 
 from gridbeat.npu.frontend.network import Unsupported
+from gridbeat.npu.frontend.quantisation import Quantisation
 from gridbeat.npu.frontend.tflite import kernels
 from gridbeat.npu.frontend.tflite.call import CLAMPS, Call
 from gridbeat.npu.frontend.tflite.registry import translates
@@ -75,8 +76,15 @@ def _prelu(call: Call) -> None:
     call.store(result)
 
 
+def _holds_probabilities(output: Quantisation) -> bool:
+    """In 256ths, or in the 255ths that older converters wrote."""
+    return output.zero_point == -128 and 254.9 < 1 / output.scale < 256.1
+
+
 @translates("SOFTMAX", options="Beta")
 def _softmax(call: Call) -> None:
+    if call.is_quantised() and not _holds_probabilities(call.quantisation(call.outputs[0])):
+        raise Unsupported("its output's scale is not the one that LiteRT's kernel assumes")
     beta = call.option("Beta")
     logits = call.real() if beta == 1 else call.emit("Mul", call.real(), call.builder.constant(beta, np.float32))
     call.store(call.emit("Softmax", logits, axis=-1))
