@@ -32,6 +32,14 @@ def test_the_winner_is_the_grids_best_and_its_chip_file_gives_its_figures(tmp_pa
     assert (report["cycles"], report["energy_uj"]) in [(row["cycles"], row["energy_uj"]) for row in rows]
 
 
+def test_once_a_chip_is_fast_enough_none_is_tried_that_has_too_few_pes_for_the_work(net, grid):
+    found = gridbeat.search(net, SPACE, require="time_us<=4", minimise="area_mm2", at_once=1, jobs=1)
+    first = next(index for index, row in enumerate(found.rows) if not row["unmet"])
+    pes = [row["npu.processors"] * row["npu.rows"] * row["npu.cols"] for row in found.rows[first:]]
+    assert min(pes) >= 64 * 48 * 96 / 4000
+    assert found.front[0]["area_mm2"] == min(row["area_mm2"] for row in grid if row["time_us"] <= 4)
+
+
 def test_a_search_is_seeded_keeps_to_its_budget_and_resumes(tmp_path, net):
     def search(out, budget, seed=1):
         return gridbeat.search(net, SPACE, out, minimise=["energy_uj", "time_us"], budget=budget, seed=seed, jobs=1)

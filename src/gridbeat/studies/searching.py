@@ -19,6 +19,7 @@ from gridbeat.errors import ChipError, InputError
 from gridbeat.options import Kind
 from gridbeat.pareto import on_front
 from gridbeat.render import fronts
+from gridbeat.render.explain import pe_count
 from gridbeat.studies.plan import VARIABLE_OPTIONS, Point, Space
 from gridbeat.studies.requirements import holds_numbers, requirements
 from gridbeat.studies.running import Progress, Rows, Study
@@ -150,7 +151,7 @@ def _quietly() -> Iterator[None]:
 
 
 class _Seeker:
-    """Spends no point on a chip that has been tried, or whose area or keys alone show that it cannot win."""
+    """Spends no point on a chip that has been tried, or whose area, keys or count of PEs show that it cannot win."""
 
     def __init__(self, study: Study, signs: Mapping[str, int], seed: int) -> None:
         self._study, self._space, self._signs = study, study.space, signs
@@ -168,6 +169,8 @@ class _Seeker:
         self._foreseen: dict[Place, Row | None] = {}
         self._best: list[float] | None = None
         """The costs of the winner so far."""
+        self._macs = 0.0
+        """Of the largest model, known once a chip meets the requirements. Until then a slow chip may be the closest."""
 
     def points(self, place: Place) -> list[Point]:
         return [self._space.point(subject, self._varied(place)) for subject in self._space.subjects]
@@ -180,7 +183,7 @@ class _Seeker:
             start = tuple(trial.params[key] for key in self._axes)
             smallest = (0,) * len(start)  # where the last chips under an area lie
             place = next(filter(self._may_win, itertools.chain(self._around(start), self._around(smallest))), None)
-            if place is None and len(self._spent) < RANDOM_CHIPS:  # some rows must show why nothing can win
+            if place is None and not self._best and len(self._spent) < RANDOM_CHIPS:  # rows must show what binds
                 place = next((each for each in self._around(start) if each not in self._spent), None)
             if place is None:
                 break
@@ -197,6 +200,8 @@ class _Seeker:
                 miss = sum(max(map(each.miss, rows)) for each in self._study.wanted)
             if not miss:
                 self._best = min(costs, self._best or costs)
+                busy = max((row["utilization"] or 0) * (row["cycles"] - 1) for row in rows)  # cycles are rounded
+                self._macs = busy * pe_count(self._space.chip(self._varied(place)))
             params = dict(zip(self._axes, place, strict=True))
             self._optuna.add_trial(
                 optuna.trial.create_trial(
@@ -234,15 +239,20 @@ class _Seeker:
         known = self._foreseen[place]
         if known is None or any(each.miss(known) for each in self._study.wanted if each.column in known):
             return False
+        cycles = self._macs / known["pes"]
+        least = {"cycles": cycles, "time_us": cycles / known["clock_mhz"]}
+        if any(each.miss(least) for each in self._study.wanted if each.column in least and "<" in each.relation):
+            return False
         settled = self._best and len(self._signs) == 1 and self._signs.keys() <= known.keys()
         return not settled or self._costs(known) < (self._best or [])
 
     def _foresee(self, place: Place) -> Row | None:
-        """The columns that need no compiling, or None if the keys make no chip."""
+        """The figures that need no compiling, or None if the keys make no chip."""
         varied = self._varied(place)
         try:
             chip = self._space.chip(varied)
         except ChipError:
             return None
         areas = {area_mm2(chip, spiking=subject.kind is Kind.SPIKING) for subject in self._space.subjects}
-        return varied | {"area_mm2": areas.pop()} if len(areas) == 1 else varied
+        known = varied | {"pes": pe_count(chip), "clock_mhz": chip.clock_mhz}
+        return known | {"area_mm2": areas.pop()} if len(areas) == 1 else known
