@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -52,6 +53,27 @@ def test_the_tutorial_goes_on_to_verilog(tutorial, verilator):
     assert "module gridbeat_npu" in (folder / "rtl/gridbeat_npu.v").read_text()
 
 
+def follow_the_readme(commands):
+    printed("demo", "--copy", ".")
+    Path("shapes.onnx").rename("model.onnx")
+    Path("shapes.npz").rename("samples.npz")
+    script = "".join(blocks((DOCS.parent / "README.md").read_text(), "sh")).replace("\\\n", "")
+    lines = re.findall(rf"^gridbeat ((?:{commands}) .*)", script, re.MULTILINE)
+    return "".join(printed(*shlex.split(line, comments=True)) for line in lines)
+
+
+def test_the_readmes_commands_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shown = follow_the_readme("run|sweep|search")
+    assert "Accuracy" in shown and "Pareto front" in shown and "The winner is saved" in shown
+
+
+@pytest.mark.slow
+def test_the_readmes_commands_for_verilog_run(tmp_path, monkeypatch, verilator):
+    monkeypatch.chdir(tmp_path)
+    assert "identical" in follow_the_readme("verify|rtl") and (tmp_path / "rtl/gridbeat_npu.v").exists()
+
+
 @pytest.mark.parametrize("page", ["python.md", "sweeps.md"])
 def test_the_python_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -63,8 +85,10 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch, capsys):
 def test_the_notebook_runs_and_shows_its_pages(tmp_path):
     notebook = nbformat.read(DOCS.parent / "examples/choose_a_chip.ipynb", as_version=4)
     nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
-    pages = [output.get("data", {}).get("text/html") for cell in notebook.cells for output in cell.get("outputs", [])]
-    titles = [re.search("title&gt;(.*) - gridbeat", page)[1] for page in pages if page]
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert [output.text for output in outputs if output.output_type == "stream"] == []
+    pages = [output.data["text/html"] for output in outputs]
+    titles = [re.search("title&gt;(.*) - gridbeat", page)[1] for page in pages]
     assert titles == ["shapes.onnx", "Sweep", "Search", "Comparison"]
 
 

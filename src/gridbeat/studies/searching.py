@@ -9,9 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
-
 from gridbeat import api
 from gridbeat.chip import Chip
 from gridbeat.costs.energy import area_mm2
@@ -25,6 +22,11 @@ from gridbeat.studies.requirements import holds_numbers, requirements
 from gridbeat.studies.running import Progress, Rows, Study
 from gridbeat.studies.table import Row
 from gridbeat.studies.workers import workers_for
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "IProgress not found")  # in a notebook, of a progress bar that is not used
+    import optuna
+    from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 
 Place = tuple[int, ...]
 """An index into each axis's values."""
