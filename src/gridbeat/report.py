@@ -10,7 +10,17 @@ from gridbeat.chip import Chip
 
 LayerKind = Literal["conv", "depthwise", "dense", "pool", "elementwise", "activation", "softmax", "move", "host"]
 
-LOST_CAUSES = ("idle_rows", "idle_columns", "padding", "fill_drain", "buffer", "dram", "vector", "control")
+LOST_CAUSES = (
+    "idle_rows",
+    "idle_columns",
+    "padding",
+    "low_digits",
+    "fill_drain",
+    "buffer",
+    "dram",
+    "vector",
+    "control",
+)
 """Why PEs did none of the model's multiply-adds. With macs / PEs, a layer's lost cycles add up to its cycles."""
 
 NPU_EVENTS = (
@@ -51,6 +61,8 @@ NPU_EVENTS = (
 class LayerReport(BaseModel):
     name: str
     kind: LayerKind
+    repeats: int = 1
+    """The layers of a repeated block that this row adds up."""
     macs: int = 0
     cycles: int | None = None
     limit_cycles: int | None = None

@@ -43,7 +43,7 @@ def reported_events(compiled: Compiled) -> Counter[str]:
     return sum((Counter(layer.events) for layer in account(compiled)), Counter())
 
 
-def _require_no_hazards(binary: Binary) -> None:
+def require_no_hazards(binary: Binary) -> None:
     """A missing wait may not show at the chip file's timing, and still give wrong outputs with another DRAM."""
     if is_quick_to_check(binary) and (hazards := find_hazards(binary)):
         raise InternalError(f"this is a fault in gridbeat, not in your files; its program has a hazard ({hazards[0]})")
@@ -83,6 +83,6 @@ class Verilog:
         if self.mismatch is None and (difference := circuit.compare(tensors, expected, events)):
             self.mismatch = f"sample {self._batches[segment] * self._build.graph.batch}: {difference}"
         if self.mismatch is None and not self._batches[segment]:
-            _require_no_hazards(circuit.binary)
+            require_no_hazards(circuit.binary)
         self._batches[segment] += 1
         return expected

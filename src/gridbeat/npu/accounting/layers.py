@@ -116,7 +116,7 @@ def account(compiled: Compiled) -> list[LayerReport]:
     return reports
 
 
-def _whole(parts: dict[str, float], total: int) -> dict[str, int]:
+def rounded_parts(parts: dict[str, float], total: int) -> dict[str, int]:
     """Rounds each part down or up, so that they add up to `total`. The largest fractions go up."""
     whole = {name: int(value + 1e-6) for name, value in parts.items()}
     fractional = sorted(
@@ -147,7 +147,7 @@ def _report(layer: Layer, tally: _Tally, cycles: int, host: str | None, geometry
         mapping=f"in the stores of {host}"
         if host and not jobs
         else mapping + ", through DRAM" * any(job.streams or job.spills for job in jobs),
-        lost_cycles=_whole(tally.lost, cycles - round(useful)),
+        lost_cycles=rounded_parts(tally.lost, cycles - round(useful)),
         events=tally.events,
     )
 

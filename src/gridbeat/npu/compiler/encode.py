@@ -2,10 +2,24 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
+from typing import NamedTuple
 
 from gridbeat.errors import FitError
 from gridbeat.npu import machine
-from gridbeat.npu.compiler.nest import Advance, Expression, Job, Latch, Loop, Node, Op, Stage, Unit, Variable
+from gridbeat.npu.compiler.nest import (
+    ZERO,
+    Advance,
+    Axis,
+    Expression,
+    Job,
+    Latch,
+    Loop,
+    Node,
+    Op,
+    Stage,
+    Unit,
+    Variable,
+)
 from gridbeat.npu.compiler.place import Placement
 from gridbeat.npu.compiler.registers import Factors, Registers, steps
 from gridbeat.npu.machine.geometry import LOOP_DEPTH, REGISTERS, Geometry, round_up
@@ -14,10 +28,20 @@ Line = tuple[machine.Instruction, int]
 """An instruction, and the layer that it works for."""
 
 
+class Relocation(NamedTuple):
+    """A field that a driver raises by `factor` times a parameter."""
+
+    holder: machine.Instruction | machine.Update
+    field: str
+    parameter: Variable
+    factor: int
+
+
 @dataclass
 class Code:
     lines: list[Line] = field(default_factory=list)
     encoded: dict[Op, machine.Instruction] = field(default_factory=dict)
+    relocations: list[Relocation] = field(default_factory=list)
     size: int = 0
     """Bytes of DRAM, before everything else there."""
 
@@ -85,14 +109,31 @@ class _Encoder:
             self._jobs[job] = [(begin, job.layer), *_lines(items, registers, registers.preset(begin), job.layer)]
         return self._jobs[job]
 
+    def _relocate(self, holder: machine.Instruction | machine.Update, name: str, value: Expression) -> None:
+        for parameter in self._placement.parameters:
+            if factor := value.factors.get(parameter):
+                self.code.relocations.append(Relocation(holder, name, parameter, factor))
+
+    def _rewinds(self, axis: Axis, registers: Registers) -> Iterator[machine.Update]:
+        """They take back the rounds that a driver adds to a loop."""
+        for register, factors in registers.contents.items():
+            if axis.more and (factor := factors.get(axis.variable)):
+                update = machine.Update(register, register)
+                self._relocate(update, "amount", axis.more * -factor)
+                yield update
+
     def _items(self, nodes: list[Node], registers: Registers, layer: int) -> list[tuple[Item, int]]:
-        items: list[tuple[Item, int]] = []
+        items: list[tuple[Item | Axis, int]] = []
         self._flatten(nodes, registers, layer, items, 0)
         registers.find_masters()
-        return items
+        return [
+            (each, own_layer)
+            for item, own_layer in items
+            for each in (self._rewinds(item, registers) if isinstance(item, Axis) else (item,))
+        ]
 
     def _flatten(
-        self, nodes: list[Node], registers: Registers, layer: int, items: list[tuple[Item, int]], depth: int
+        self, nodes: list[Node], registers: Registers, layer: int, items: list[tuple[Item | Axis, int]], depth: int
     ) -> None:
         assert depth <= LOOP_DEPTH
         for node in nodes:
@@ -103,15 +144,18 @@ class _Encoder:
                 stride = self._placement.stagings[node.ring].stride
                 items += [(Advance(node.ring.current, stride), layer), (Advance(node.ring.following, stride), layer)]
             elif isinstance(node, Loop):
-                repeats = node.count > 1
+                repeats = node.count > 1 or node.axis.more is not None
                 if repeats:
-                    items.append((machine.Repeat(count=node.count), layer))
+                    items.append((repeat := machine.Repeat(count=node.count), layer))
+                    self._relocate(repeat, "count", node.axis.more or ZERO)
                 self._flatten(node.body, registers, layer, items, depth + repeats)
                 items.append((Advance(node.axis.variable, 1), layer))
                 if node.axis.cursor:
                     items.append((Advance(node.axis.cursor, node.axis.pace), layer))
                 if repeats:
                     items.append((_Close(), layer))
+                if node.axis.more:
+                    items.append((node.axis, layer))
             elif isinstance(node, Latch):
                 offset, source = registers.operand(node.value)
                 items.append((machine.Update(registers.holding({node.variable: 1}), source, offset), layer))
@@ -130,6 +174,9 @@ class _Encoder:
                     values[name], rest = registers.split(value)
                     assert not rest, f"{name} takes no register"
             self.code.encoded[op] = op.kind(waits=self._waits.get(op) or machine.Waits(), **values)
+            for name, value in op.fields.items() if self._placement.parameters else ():
+                if isinstance(value, Expression):
+                    self._relocate(self.code.encoded[op], name, value)
         return self.code.encoded[op]
 
 
@@ -197,7 +244,7 @@ def encode(placement: Placement, waits: dict[Op, machine.Waits], geometry: Geome
         fetched += fetch.count
         if fetched - ([0, *ends][issued_in[passage.fetch]]) > geometry.program_entries:
             raise FitError("neighbouring layers' instructions do not fit the program memory; raise memory.program_kib")
-    code.size = round_up(fetched * machine.INSTRUCTION_BYTES, geometry.dram_alignment)
+    code.size = max(round_up(fetched * machine.INSTRUCTION_BYTES, geometry.dram_alignment), placement.code_bytes)
     for instruction in code.encoded.values():
         if isinstance(instruction, machine.Transfer):
             instruction.dram = instruction.dram._replace(offset=instruction.dram.offset + code.size)

@@ -7,7 +7,14 @@ from typing import NamedTuple
 from gridbeat.npu import machine
 from gridbeat.npu.compiler.nest import Area, Job, Loop, Node, Op, Program, Ring, Space, Stage, Variable, ops_of
 from gridbeat.npu.compiler.prefetch import Passage, schedule_prefetches
-from gridbeat.npu.machine.geometry import ADDEND_ENTRIES, SETTING_ENTRIES, TABLE_COUNT, Geometry, round_up
+from gridbeat.npu.machine.geometry import (
+    ADDEND_ENTRIES,
+    FLOAT_ENTRIES,
+    SETTING_ENTRIES,
+    TABLE_COUNT,
+    Geometry,
+    round_up,
+)
 
 MOST_STAGES = 4
 """More would let no engine lead by more, since the queues are no deeper."""
@@ -32,6 +39,10 @@ class Placement:
     stagings: dict[Ring, Staging] = field(default_factory=dict)
     dram: list[Area] = field(default_factory=list)
     dram_bytes: int = 0
+    code_bytes: int = 0
+    """The least room that the code is given."""
+    parameters: tuple[Variable, ...] = ()
+    """What a driver sets before each run. Their `addresses` are zero."""
 
 
 def place(program: Program, geometry: Geometry, cautious: bool = False) -> Placement:
@@ -58,16 +69,29 @@ def _turns(nodes: list[Node], runs: int = 1) -> Iterator[tuple[Ring, int]]:
             yield from _turns(node.body, runs * node.count)
 
 
-def _place_local_rings(jobs: list[Job], placement: Placement, geometry: Geometry) -> None:
-    """Each ring starts past the stage that the job before used last, so that it can be filled under that job."""
-    capacities = {
+def local_capacities(geometry: Geometry) -> dict[Space, int]:
+    return {
         Space.ROWS: geometry.row_entries,
         Space.COLUMNS: geometry.column_entries,
         Space.SETTINGS: SETTING_ENTRIES,
         Space.TABLES: TABLE_COUNT,
         Space.ADDENDS: ADDEND_ENTRIES,
+        Space.INBOX: FLOAT_ENTRIES,
         Space.SUMS: geometry.accumulator_entries,
     }
+
+
+def local_stages(ring: Ring, capacity: int) -> tuple[int, int]:
+    """How many, and their stride."""
+    stages = min(capacity // ring.size, MOST_STAGES)
+    # A store and the compute instruction beside it each need a read port, so sums take whole banks.
+    stages = 2 if ring.space is Space.SUMS and stages == 3 else stages
+    return stages, capacity // stages
+
+
+def _place_local_rings(jobs: list[Job], placement: Placement, geometry: Geometry) -> None:
+    """Each ring starts past the stage that the job before used last, so that it can be filled under that job."""
+    capacities = local_capacities(geometry)
     ends = dict.fromkeys(capacities, 0)
     for job in jobs:
         turns = dict.fromkeys(job.rings, 0)
@@ -76,10 +100,7 @@ def _place_local_rings(jobs: list[Job], placement: Placement, geometry: Geometry
         for ring in job.rings:
             if ring.space is Space.BUFFER:
                 continue
-            stages = min(capacities[ring.space] // ring.size, MOST_STAGES)
-            # A store and the compute instruction beside it each need a read port, so sums take whole banks.
-            stages = 2 if ring.space is Space.SUMS and stages == 3 else stages
-            stride = capacities[ring.space] // stages
+            stages, stride = local_stages(ring, capacities[ring.space])
             first = -(-ends[ring.space] // stride)
             first = first if first < stages else 0
             ends[ring.space] = ((first + turns[ring] - 1) % stages + 1) * stride

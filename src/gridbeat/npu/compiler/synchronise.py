@@ -44,6 +44,23 @@ def synchronise(placement: Placement) -> Synchronised:
     return Synchronised({op: machine.Waits(*waits) for op, waits in walk.waits.items()}, walk.surveys)
 
 
+def synchronise_in_turns(placement: Placement) -> dict[Op, machine.Waits]:
+    """For a program in which every `Wait` is for all engines, so that only the rings inside a job need waits."""
+    walk = _Walk(placement)
+
+    def follow(nodes: list[Node]) -> None:
+        for node in nodes:
+            if isinstance(node, Job):
+                walk.order_rings(survey_of(node))
+            elif isinstance(node, Loop):
+                follow(node.body)
+            elif isinstance(node, Op) and node.kind is machine.Wait:
+                walk.waits[node][:LANDMARKS] = [0] * len(ENGINES)
+
+    follow([node for passage in placement.passages for unit in passage.units for node in unit.body])
+    return {op: machine.Waits(*waits) for op, waits in walk.waits.items()}
+
+
 def _period(turns: list[Turn], engine: int) -> int:
     """The fewest instructions of an engine from the start of one of a ring's turns to the next."""
     if len(turns) == 1 and turns[0].frames:
@@ -192,7 +209,7 @@ class _Walk:
         original = job.repeats or job
         if original not in self.surveys:
             self.surveys[original] = survey_of(original)
-            self._order_rings(self.surveys[original])
+            self.order_rings(self.surveys[original])
         survey, begin = self.surveys[original], job.begin
         for area, uses in survey.uses.items():
             if isinstance(area, Ring) and area.space is not Space.BUFFER:
@@ -201,7 +218,7 @@ class _Walk:
                 self._take_over_area(uses, survey, begin)
         self._counts = [count + more for count, more in zip(self._counts, survey.total, strict=True)]
 
-    def _order_rings(self, survey: Survey) -> None:
+    def order_rings(self, survey: Survey) -> None:
         for ring, turns in survey.turns.items():
             stages, uses = self._placement.stagings[ring], survey.uses.get(ring, ())
             for use in uses:

@@ -7,7 +7,7 @@ from gridbeat.npu import machine
 from gridbeat.npu.machine import IN_FLIGHT
 from gridbeat.npu.machine.geometry import Geometry
 from gridbeat.npu.machine.latency import BOOT, DISPATCH, QUEUE, ROOM
-from gridbeat.npu.timing.nesting import BEGIN, LANDMARK, OTHER, WAIT, Kind, Loop, Timed
+from gridbeat.npu.timing.nesting import BARRIER, BEGIN, LANDMARK, OTHER, WAIT, Kind, Loop, Timed
 
 DMA, FILL, COMPUTE, STORE = map(int, machine.Engine)
 DEPTHS = [machine.QUEUE_DEPTH[engine] for engine in machine.Engine]
@@ -91,10 +91,13 @@ class Clock:
                         self._dram_awaited = finish
                 elif engine == COMPUTE and finish > drained:
                     drained = finish
-            if role == WAIT:
+            if role >= WAIT:
                 if ready > now:
                     self._hold(now, ready, drained)
                     now = ready
+                if role == BARRIER:
+                    self.charge(layer, now)
+                    self._computed = now
                 dispatch = start = finish = now
                 now += control
                 continue

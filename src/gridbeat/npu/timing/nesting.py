@@ -13,8 +13,11 @@ Lags = tuple[tuple[int, int], ...]
 """Pairs of an engine and its lag, or `LANDMARK`."""
 LANDMARK = -1
 
-WAIT, BEGIN, OTHER = range(len(Engine), len(Engine) + 3)
-"""What the control processor does with an instruction of its own. For the others it is the engine's number."""
+WAIT, BARRIER, BEGIN, OTHER = range(len(Engine), len(Engine) + 4)
+"""What the control processor does with an instruction of its own. For the others it is the engine's number.
+
+A barrier is a wait that ends its layer's turn, and so that layer gets the compute engine's gap up to it.
+"""
 
 Timed = tuple[int, Lags, int, int, int, Kind, frozenset[Kind], int, int]
 """Its role, waits, control cycles, busy cycles, latency, kind, the kinds that it follows closely, layer and position.
@@ -66,6 +69,8 @@ def nest(binary: Binary) -> Nest:
         if role == compute:
             layer_busy[layer] += runs * busy
             computes = True
+        elif role == WAIT and binary.takes_turns:
+            body[-1], computes = (BARRIER, *body[-1][1:]), True
         if role == dma or (lags and instruction.waits.dma != machine.NO_WAIT):
             uses_dma = True
         elif role != OTHER:

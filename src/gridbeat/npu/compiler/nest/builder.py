@@ -48,14 +48,14 @@ class Builder:
         return _Block(self, stage.body, stage)
 
     def loop(self, axis: Axis) -> _Block:
-        if axis.count == 1:
+        if not axis.moves:
             return _Block(self, self.nodes)
         loop = Loop(axis, 0, axis.count, [])
         return _Block(self, loop.body, loop, *_rewound(axis))
 
     def rounds(self, axis: Axis, first: int, count: int) -> _Block:
         """Part of a loop. The part that ends it also takes the axis back to its start."""
-        if axis.count == 1:
+        if not axis.moves:
             return _Block(self, self.nodes)
         loop = Loop(axis, first, count, [])
         return _Block(self, loop.body, loop, *(_rewound(axis) if first + count == axis.count else ()))

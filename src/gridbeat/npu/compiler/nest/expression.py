@@ -64,13 +64,19 @@ ZERO = Expression(0, {})
 
 
 class Axis:
-    """A loop index that takes `count` values. Each round also moves `cursor` on by `pace`."""
+    """A loop index that takes `count` values. Each round also moves `cursor` on by `pace`.
 
-    __slots__ = ("count", "cursor", "pace", "variable")
+    Inside a job it may take `more`, a sum of the program's parameters.
+    """
 
-    def __init__(self, count: int, cursor: Variable | None = None, pace: int = 0) -> None:
-        self.count, self.cursor, self.pace = count, cursor, pace
+    __slots__ = ("count", "cursor", "more", "moves", "pace", "variable")
+
+    def __init__(
+        self, count: int, cursor: Variable | None = None, pace: int = 0, more: Expression | None = None
+    ) -> None:
+        self.count, self.cursor, self.pace, self.more = count, cursor, pace, more
+        self.moves = count > 1 or more is not None
         self.variable = Variable(highest=count - 1)
 
     def __mul__(self, factor: int) -> Expression:
-        return self.variable * factor if self.count > 1 else ZERO
+        return self.variable * factor if self.moves else ZERO

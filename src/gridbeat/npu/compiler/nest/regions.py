@@ -17,6 +17,7 @@ class Space(enum.Enum):
     SETTINGS = enum.auto()
     TABLES = enum.auto()
     ADDENDS = enum.auto()
+    INBOX = enum.auto()
     SUMS = enum.auto()
 
 

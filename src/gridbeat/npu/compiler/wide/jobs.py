@@ -1,0 +1,118 @@
+"""What the wide graph's jobs are built from: equal shares, transfers of floats, and the float units' operands."""
+
+import math
+from typing import Any, NamedTuple
+
+from gridbeat.npu import machine
+from gridbeat.npu.compiler.nest import ZERO, Builder, Expression, Job, Op, Region, Ring, Space, Value
+from gridbeat.npu.compiler.wide.dram import MOST_TILES
+from gridbeat.npu.compiler.wide.views import tile_words
+from gridbeat.npu.graph.floats import FLOAT_BYTES, Join, bits_of
+from gridbeat.npu.machine import Origin
+from gridbeat.npu.machine.geometry import FLOAT_ENTRIES, Geometry
+
+INBOX_STAGE = FLOAT_ENTRIES // 2
+EVERYTHING = 1 << 30
+"""For a save's bounds."""
+
+
+class Source(NamedTuple):
+    """One of a term's three values."""
+
+    origin: Origin
+    at: Value
+    block: int = 0
+    row: int = 0
+    tile: int = 0
+
+
+def constant(value: float) -> Source:
+    return Source(Origin.CONSTANT, bits_of(value))
+
+
+class Term(NamedTuple):
+    a: Source
+    b: Source = constant(1)
+    c: Source = constant(0)
+    join: Join = Join.ADD
+
+    def fields(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {"join": self.join}
+        for name, (origin, at, block, row, tile) in zip("abc", (self.a, self.b, self.c), strict=True):
+            fields |= {name: at, f"{name}_from": origin, f"{name}_block": block, f"{name}_row": row}
+            fields[f"{name}_tile"] = tile
+        return fields
+
+
+def transfer(
+    builder: Builder, kind: type[machine.Transfer], region: Region, geometry: Geometry, dram: Value, **fields: Any
+) -> None:
+    """A load into the region, or a save of all that the fields name."""
+    address = ZERO + dram
+    strides = (fields.get(f"{loop}_stride", 0) for loop in ("run", "line", "block"))
+    grain = math.gcd(geometry.dram_alignment, address.constant, *address.factors.values(), *strides)
+    fields |= {"dram": address, "grain": grain.bit_length() - 1}
+    if kind is machine.Load:
+        builder.emit(kind, (), (region,), **fields)
+    else:
+        builder.emit(
+            kind, (region,), (), **dict.fromkeys(("length_left", "lines_left", "bytes_left"), EVERYTHING), **fields
+        )
+
+
+def float_pieces(geometry: Geometry, tiles: Value) -> dict[str, Any]:
+    """A transfer's fields for a run of float tiles that is a plain array in DRAM."""
+    width = FLOAT_BYTES * geometry.cols // geometry.float_slots
+    return {"width": width, "words": geometry.slot_words, "length": tiles * geometry.float_slots}
+
+
+class WideJob(Builder):
+    """`groups` of `members` processors, which all do the same work at their own addresses."""
+
+    def __init__(self, geometry: Geometry, members: int, groups: int = 1, **group_offsets: int) -> None:
+        self.geometry, self._members = geometry, members
+        self._share = {"count": members * geometry.rows, "processors": members, "size": geometry.rows}
+        begin = {"groups": groups, "every": members, "tiles": MOST_TILES, **group_offsets}
+        self.job = Job(0, Op(machine.Begin, begin), Op(machine.Share, self._share), [])
+        super().__init__(self.job.body)
+        self.rotation = geometry.rotation(groups * members).bit_length() - 1
+        self.inbox = self.ring(Space.INBOX, INBOX_STAGE)
+
+    def ring(self, space: Space, size: int, stages: int = 0) -> Ring:
+        self.job.rings.append(Ring(space, size, stages))
+        return self.job.rings[-1]
+
+    def apart(self, words: int) -> None:
+        """From here on, each member's first source and its target are this far past the last member's."""
+        if self._members > 1:
+            self.emit(machine.Share, **self._share, source_0=words, target=words)
+
+    def fill_inbox(self, entry: int, region: Region, source: Expression, tiles: int, **fields: Any) -> Expression:
+        """Runs of `tiles`, from that entry of the inbox's stage on. Gives their address."""
+        g, target = self.geometry, self.inbox.start + entry
+        fields |= {"length": tiles * g.float_slots, "step": g.slot_words, "into": machine.Memory.INBOX}
+        self.emit(
+            machine.Fill,
+            (region,),
+            (Region(self.inbox),),
+            source=source,
+            target=target,
+            rotation=self.rotation,
+            **fields,
+        )
+        return target
+
+    def operate(
+        self,
+        kind: type[machine.Floating],
+        term: Term,
+        sums: Ring | None = None,
+        output: Region | None = None,
+        **fields: Any,
+    ) -> None:
+        origins = {term.a.origin, term.b.origin, term.c.origin}
+        rings = {Origin.INBOX: self.inbox, Origin.SUMS: sums}
+        reads = tuple(Region(ring) for origin, ring in rings.items() if ring and origin in origins)
+        if kind is machine.Emit:
+            fields = {"rotation": self.rotation, "tile_stride": tile_words(self.geometry), **fields}
+        self.emit(kind, reads, (output,) if output else (), **term.fields(), **fields)

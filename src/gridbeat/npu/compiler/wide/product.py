@@ -1,0 +1,206 @@
+"""The loop nest of a product of codes and a matrix that streams from DRAM. Each digit of a row has an array row."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gridbeat.npu import machine
+from gridbeat.npu.compiler.nest import Axis, Expression, Job, Region, Space, Value
+from gridbeat.npu.compiler.wide.jobs import Source, Term, WideJob, constant, float_pieces, transfer
+from gridbeat.npu.compiler.wide.product_plan import (
+    BUFFER_SHARE,
+    ProductPlan,
+    ProductShape,
+    column_entries,
+    plan_product,
+    tile_slots,
+)
+from gridbeat.npu.compiler.wide.views import CodeView, FloatView, tile_words
+from gridbeat.npu.graph.arithmetic import ELEMENT
+from gridbeat.npu.graph.floats import FLOAT_BYTES, Join
+from gridbeat.npu.machine import Offset, Origin
+from gridbeat.npu.machine.geometry import Geometry
+
+NO_EDGE = 1 << 22
+"""For a gather's width: codes have no padding to add."""
+MOST_LOAD_STAGES = 4
+
+
+@dataclass(frozen=True)
+class Operands:
+    codes: CodeView
+    output: FloatView
+    matrix: Value
+    stride: int
+    """Bytes of DRAM from tile to tile, or if the matrix is transposed, from plane to plane."""
+    vectors: tuple[Value, ...] = ()
+    ceilings: FloatView | None = None
+    more_tiles: Expression | None = None
+    more_chunks: Expression | None = None
+    """How many times more it has its tiles, or its one chunk, when the program runs."""
+
+
+def product_job(shape: ProductShape, operands: Operands, geometry: Geometry) -> Job:
+    """The output needs room for all the plan's rows and tiles."""
+    return _Nest(shape, plan_product(shape, geometry), operands, geometry).builder.job
+
+
+class _Nest:
+    def __init__(self, shape: ProductShape, plan: ProductPlan, operands: Operands, g: Geometry) -> None:
+        self._shape, self._plan, self._operands, self._geometry = shape, plan, operands, g
+        self._own_words = plan.tiles * tile_slots(shape, g) * g.slot_words
+        """Of a group, in a stage of weights."""
+        self._planes, self._lines = shape.chunk // g.cols, plan.rows * shape.digits
+        group_words = plan.tiles * (g.cols * g.slot_words if shape.transposed else tile_slots(shape, g) * g.slot_words)
+        floats = plan.tiles * tile_words(g)
+        self.builder = b = WideJob(g, plan.members, plan.groups, source_1=group_words, source_2=floats, target=floats)
+        more_rounds = operands.more_tiles and operands.more_tiles * plan.rounds
+        self._sweep, self._round = Axis(plan.sweeps), Axis(plan.rounds, more=more_rounds)
+        self._chunk, self._block = Axis(shape.chunks, more=operands.more_chunks), Axis(plan.blocks)
+        # With many blocks the queues do not reach to the next load, so it is asked for a turn early.
+        self._loads_ahead = plan.blocks > 2 and not shape.exact
+        stage = plan.groups * self._own_words
+        stages = 2 if self._loads_ahead else min(max(2 * g.buffer_words // BUFFER_SHARE // stage, 2), MOST_LOAD_STAGES)
+        self._weights = b.ring(Space.BUFFER, stage, stages)
+        self._vectors = b.ring(Space.BUFFER, shape.vectors * plan.groups * floats, MOST_LOAD_STAGES)
+        self._columns = b.ring(Space.COLUMNS, column_entries(shape, plan.tiles, g))
+        self._rows = b.ring(Space.ROWS, self._planes)
+        self._sums = b.ring(Space.SUMS, plan.blocks * plan.tiles * self._lines)
+        with b.loop(self._sweep):
+            if self._loads_ahead:
+                with b.stage(self._weights):
+                    self._load(0, 0)
+            for _, is_last in b.chunks(self._round, plan.rounds, 1, split_last=self._loads_ahead):
+                self._work_round(is_last)
+
+    def _work_round(self, is_last_round: bool) -> None:
+        b, round_, chunk = self.builder, self._round * 1, self._chunk * 1
+        with b.stage(self._sums), b.stage(self._vectors if self._shape.vectors else None):
+            self._load_vectors()
+            b.apart(self._plan.member_rows * self._operands.codes.token_stride)
+            for _, is_last in b.chunks(self._chunk, self._shape.chunks, 1, split_last=self._loads_ahead):
+                with b.stage(self._weights), b.stage(self._columns):
+                    if not self._loads_ahead:
+                        self._load(round_, chunk)
+                    elif not is_last:
+                        self._load(round_, chunk + 1)
+                    elif not is_last_round:
+                        self._load(round_ + 1, 0)
+                    self._fill()
+                    with b.loop(self._block), b.stage(self._rows):
+                        self._multiply()
+            with b.stage(b.inbox):
+                self._scale()
+
+    def _load(self, round_: Value, chunk: Value) -> None:
+        g, shape, operands = self._geometry, self._shape, self._operands
+        tiles = self._plan.groups * self._plan.tiles
+        if shape.transposed:
+            address = operands.matrix + round_ * (tiles * g.cols * g.cols)
+            fields = {"runs": self._planes, "length": tiles * g.cols, "width": g.cols}
+        else:
+            address = operands.matrix + round_ * (tiles * operands.stride) + chunk * (shape.chunk_bytes * g.cols)
+            fields = {"runs": tiles, "length": tile_slots(shape, g), "width": g.slot_channels}
+        fields |= {"run_stride": operands.stride, "words": g.slot_words}
+        transfer(self.builder, machine.Load, Region(self._weights), g, address, buffer=self._weights.start, **fields)
+
+    def _load_vectors(self) -> None:
+        g, tiles = self._geometry, self._plan.groups * self._plan.tiles
+        for index, start in enumerate(self._operands.vectors):
+            address = self._round * (tiles * g.cols * FLOAT_BYTES) + start
+            buffer = self._vectors.start + index * tiles * tile_words(g)
+            transfer(
+                self.builder, machine.Load, Region(self._vectors), g, address, buffer=buffer, **float_pieces(g, tiles)
+            )
+
+    def _fill(self) -> None:
+        b, g, plan = self.builder, self._geometry, self._plan
+        # In a ring of two, the next turn's stage is also the last turn's.
+        source = self._weights.next_start if self._loads_ahead else self._weights.start
+        regions = (Region(self._weights, age=self._loads_ahead),), (Region(self._columns),)
+        fields: dict[str, Any] = {"share": Offset.SOURCE_1, "step": g.slot_words, "rotation": b.rotation}
+        if not self._shape.transposed:
+            length = self._own_words // g.slot_words
+            b.emit(machine.Fill, *regions, source=source, target=self._columns.start, length=length, **fields)
+            return
+        tile, plane = Axis(plan.tiles), Axis(self._planes)
+        source += (tile * 1 + plane * (plan.groups * plan.tiles)) * (g.cols * g.slot_words)
+        target = self._columns.start + (tile * self._planes + plane * 1) * (g.cols // g.tiles_per_slot)
+        with b.loop(tile), b.loop(plane):
+            b.emit(machine.Fill, *regions, source=source, target=target, length=g.cols, transpose=True, **fields)
+
+    def _multiply(self) -> None:
+        b, g, plan, codes = self.builder, self._geometry, self._plan, self._operands.codes
+        first_row = (self._sweep * plan.blocks + self._block * 1) * plan.rows
+        b.emit(
+            machine.Gather,
+            (Region(codes.area),),
+            (Region(self._rows),),
+            source=codes.at(first_row).start + self._chunk * (self._planes * codes.plane_stride),
+            target=self._rows.start,
+            rows=self._lines,
+            span=self._lines,
+            planes=self._planes,
+            plane_stride=codes.plane_stride,
+            x_limit=NO_EDGE,
+            width=NO_EDGE,
+            height=1,
+            rotation=b.rotation,
+        )
+        b.emit(
+            machine.Multiply,
+            (Region(self._rows), Region(self._columns)),
+            (Region(self._sums),),
+            row=self._rows.start,
+            last_channels=self._shape.chunk,
+            entry_bytes=g.cols if g.tiles_per_slot > 1 else 0,
+            tap_entries=self._planes,
+            column=self._columns.start * g.tiles_per_slot,
+            tiles=plan.tiles,
+            tile_stride=self._shape.chunk_bytes,
+            rows=self._lines,
+            accumulator=self._sums.start + self._block * (plan.tiles * self._lines),
+            keep=self._chunk * 1,
+            packed=self._shape.packed,
+        )
+
+    def _fill_scales(self) -> tuple[list[Source], list[Source]]:
+        """The floats of each output, and of each row."""
+        b, plan, operands, entry = self.builder, self._plan, self._operands, 0
+        by_output, by_row = [], []
+        for index in range(self._shape.vectors):
+            source = self._vectors.start + index * plan.groups * plan.tiles * tile_words(self._geometry)
+            at = b.fill_inbox(entry, Region(self._vectors), source, plan.tiles, share=Offset.SOURCE_2)
+            by_output.append(Source(Origin.INBOX, at, tile=1))
+            entry += plan.tiles
+        for view in filter(None, (operands.codes.scales, operands.ceilings)):
+            rows = plan.blocks * plan.rows if view.token_stride else 1
+            b.apart(plan.member_rows * view.token_stride)
+            at = b.fill_inbox(entry, Region(view.area), view.at(self._sweep * rows).start, rows)
+            by_row.append(Source(Origin.INBOX, at, plan.rows, 1) if rows > 1 else Source(Origin.INBOX, at))
+            entry += rows
+        return by_output, by_row
+
+    def _scale(self) -> None:
+        b, plan, digits, output = self.builder, self._plan, self._shape.digits, self._operands.output
+        by_output, (row_scale, *ceiling) = self._fill_scales()
+        steps: dict[str, Any] = {"blocks": plan.blocks, "rows": plan.rows, "tiles": plan.tiles}
+
+        def mapped(term: Term, place: int = 0) -> Source:
+            target = place * plan.blocks * plan.rows * plan.tiles
+            b.operate(machine.Map, term, self._sums, target=target, **steps)
+            return Source(Origin.SCRATCH, target, plan.rows * plan.tiles, plan.tiles, 1)
+
+        value = Source(Origin.SUMS, self._sums.start, plan.tiles * self._lines, digits, self._lines)
+        if digits > 1:
+            value = mapped(Term(value._replace(at=value.at + 1), c=mapped(Term(value, constant(ELEMENT.count)))))
+        term = Term(value, row_scale)
+        if ceiling:
+            scale, bias = by_output
+            term = Term(mapped(term), scale, mapped(Term(bias, c=ceiling[0]), place=1), Join.MINIMUM)
+        elif by_output:
+            term = Term(mapped(term), by_output[0], by_output[1] if len(by_output) > 1 else constant(0))
+        first_tile = self._round * (plan.groups * plan.tiles * tile_words(self._geometry))
+        target = output.at(self._sweep * (plan.blocks * plan.rows)).start + first_tile
+        strides = {"block_stride": plan.rows * output.token_stride, "row_stride": output.token_stride}
+        b.apart(plan.member_rows * output.token_stride)
+        b.operate(machine.Emit, term, self._sums, Region(output.area), target=target, **strides, **steps)

@@ -1,0 +1,152 @@
+"""A program's top level: for each block, or each stretch between two attentions, a loop around its steps."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from gridbeat.npu import machine
+from gridbeat.npu.compiler.nest import (
+    Area,
+    Axis,
+    Builder,
+    Expression,
+    Job,
+    Loop,
+    Node,
+    Op,
+    Region,
+    Space,
+    Stage,
+    ops_of,
+)
+from gridbeat.npu.compiler.wide.attention import attend, remember
+from gridbeat.npu.compiler.wide.dram import DramMap
+from gridbeat.npu.compiler.wide.jobs import transfer
+from gridbeat.npu.compiler.wide.lowering import Extent, Lowering
+from gridbeat.npu.graph.wide import (
+    Attend,
+    Block,
+    Linear,
+    Operation,
+    Recall,
+    Receive,
+    Remember,
+    Rowwise,
+    Send,
+    WideGraph,
+)
+from gridbeat.npu.machine.geometry import round_up
+
+Step = list[Node]
+
+
+@dataclass
+class Section:
+    axis: Axis
+    steps: list[Step]
+
+    def unrolled(self) -> "Iterator[Section]":
+        for round_ in range(self.axis.count):
+            for step in self.steps:
+                yield Section(Axis(1), [[_in_round(node, self.axis, round_) for node in step]])
+
+
+def _in_round(node: Node, axis: Axis, round_: int) -> Node:
+    if isinstance(node, Op):
+        fields = dict(node.fields)
+        for name, value in node.fields.items():
+            if isinstance(value, Expression) and (factor := value.factors.get(axis.variable)):
+                fields[name] = value - axis.variable * factor + round_ * factor
+        return replace(node, fields=fields)
+    if isinstance(node, Job):
+        node = replace(node, begin=replace(node.begin), share=replace(node.share))
+    if isinstance(node, Loop | Stage | Job):
+        return replace(node, body=[_in_round(each, axis, round_) for each in node.body])
+    return node
+
+
+def areas_of(step: Step, written: bool | None = None) -> dict[Area, None]:
+    """Those in the buffer that it reads, writes, or with None, does either to."""
+    regions = (
+        region
+        for op in ops_of(step)
+        for region in (*(() if written else op.reads), *(() if written is False else op.writes))
+    )
+    return {region.area: None for region in regions if region.area.space is Space.BUFFER}
+
+
+def layer_names(graph: WideGraph) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(layer.name for block in (*graph.blocks, graph.head) for layer in block.layers))
+
+
+def _lower(lowering: Lowering, operation: Operation) -> Step:
+    places = lowering.dram.places
+    match operation:
+        case Receive(tensor):
+            lowering.load(tensor, places[tensor].start, lowering.first, lowering.port_tokens)
+        case Recall(tensor):
+            lowering.load(tensor, places[operation].at(lowering.round), lowering.position, 0)
+        case Send(tensor):
+            lowering.send(tensor)
+        case Rowwise():
+            lowering.rowwise(operation)
+        case Linear():
+            lowering.linear(operation)
+        case Remember(cache):
+            remember(lowering, cache)
+        case Attend():
+            attend(lowering, operation)
+    return lowering.take_steps()
+
+
+def plan_sections(dram: DramMap, extent: Extent) -> tuple[list[Section], int]:
+    """And the bytes of DRAM past the map's in which tensors wait."""
+    graph, names = dram.graph, layer_names(dram.graph)
+    piece, sections = Axis(extent.pieces), []
+    lowering = Lowering(dram, extent.tokens, extent.tokens * extent.pieces, piece * extent.tokens)
+
+    def lower(blocks: tuple[Block, ...]) -> None:
+        lowering.lay_out([operation for block in blocks for operation in block.operations])
+        for block in blocks:
+            if graph.causal or not sections:
+                sections.append(Section(Axis(block.count) if graph.causal else piece, []))
+            lowering.round = sections[-1].axis * 1 if graph.causal else 0
+            for layer in block.layers:
+                lowering.layer = names.index(layer.name)
+                for operation in layer.operations:
+                    # Every piece's keys must be in the cache before the first piece attends.
+                    if isinstance(operation, Attend) and not graph.causal:
+                        sections.append(Section(piece, []))
+                    sections[-1].steps.append(_lower(lowering, operation))
+
+    lower(graph.blocks)
+    if extent.wanted == "last":
+        lowering.keep_last_tokens()
+    if extent.wanted != "none":
+        lower((graph.head,))
+    sections = [section for section in sections if section.steps]
+    return sections, _spill(sections, piece, dram) if extent.pieces > 1 else 0
+
+
+def _spill(sections: list[Section], piece: Axis, dram: DramMap) -> int:
+    """What one section leaves to a later one goes through DRAM, piece by piece, as it lies in the buffer."""
+    g, size = dram.geometry, 0
+    writers: dict[Area, Section] = {}
+    addresses: dict[Area, Expression] = {}
+
+    def move(kind: type[machine.Transfer], area: Area, beside: Step) -> Step:
+        builder, wait = Builder([]), beside[-1]
+        assert isinstance(wait, Op)
+        fields = {"buffer": area.start, "length": area.size, "width": g.word_bytes, "layer": wait.layer}
+        transfer(builder, kind, Region(area), g, addresses[area], **fields)
+        return [*builder.nodes, replace(wait)]
+
+    for section in sections:
+        nodes = [node for step in section.steps for node in step]
+        for area in [area for area in areas_of(nodes, written=False) if area in writers]:
+            if area not in addresses:
+                stride = round_up(area.size * g.word_bytes, g.dram_alignment)
+                addresses[area], size = piece * stride + dram.size + size, size + piece.count * stride
+                writers[area].steps.append(move(machine.Save, area, writers[area].steps[-1]))
+            section.steps.insert(0, move(machine.Load, area, section.steps[0]))
+        writers |= dict.fromkeys(areas_of(nodes, written=True), section)
+    return size + 2 * g.dram_alignment

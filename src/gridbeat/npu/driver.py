@@ -1,0 +1,166 @@
+"""One wide graph on one chip: what a host does to run it, a few tokens at a time."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import numpy as np
+
+from gridbeat.chip import Chip
+from gridbeat.errors import FitError
+from gridbeat.npu.accounting.wide import ChipWork, model_work
+from gridbeat.npu.backends import require_no_hazards
+from gridbeat.npu.binary import Binary, DramRange, Placed
+from gridbeat.npu.compiler.wide import DramMap, Extent, Relocatable, Wanted, compile_wide
+from gridbeat.npu.graph import Array
+from gridbeat.npu.graph.floats import LARGEST
+from gridbeat.npu.graph.wide import WideGraph
+from gridbeat.npu.graph.wide.operations import KEY_BIAS
+from gridbeat.npu.machine.geometry import ceil_div, geometry_of
+from gridbeat.report import LayerReport
+
+if TYPE_CHECKING:
+    from gridbeat.npu.sim import Simulator
+
+Values = Mapping[str, Array]
+
+
+class Run(NamedTuple):
+    """From one start of the chip to its done: so many tokens of each sequence, from `position` on."""
+
+    tokens: int
+    position: int
+    wanted: Wanted
+
+
+class Driver:
+    """Weights and caches stay where they are in DRAM. For each run the host writes only a program and its inputs.
+
+    `context` is the longest sequence, or for a graph that is not causal, the length of every one.
+    """
+
+    def __init__(self, graph: WideGraph, chip: Chip, context: int, sequences: int = 1) -> None:
+        self.graph, self._dram = graph, DramMap(graph, geometry_of(chip), context, sequences)
+        self.weight_bytes, self.cache_bytes = self._dram.weight_bytes, self._dram.cache_bytes
+        self._programs: dict[Extent, Relocatable] = {}
+        self._most_tokens: dict[Wanted, int] = {}
+        self._work: dict[tuple[Extent, int], ChipWork] = {}
+        self._simulator: Simulator | None = None
+
+    def runs(self, tokens: int, position: int = 0, wanted: Literal["all", "last"] = "all") -> list[Run]:
+        if not self.graph.causal:
+            return [Run(self._dram.context, 0, "all")]
+        size = self._most(wanted) if tokens > 1 else 1
+        earlier: Wanted = "all" if wanted == "all" else "none"
+        return [
+            Run(min(size, tokens - first), position + first, wanted if first + size >= tokens else earlier)
+            for first in range(0, tokens, size)
+        ]
+
+    def binary(self, run: Run) -> Binary:
+        return self._program(self._extent(run)).at(run.position, self._key_blocks(run))
+
+    def layers(self, run: Run) -> list[LayerReport]:
+        key = self._extent(run), self._key_blocks(run)
+        if key not in self._work:
+            self._work[key] = ChipWork(self.binary(run))
+        return self._work[key].added_to(model_work(self._dram, *run), self._digits)
+
+    def simulate(self, inputs: Values, position: int = 0, wanted: Literal["all", "last"] = "all") -> dict[str, Array]:
+        """Inputs and outputs are (sequences, tokens, channels). The caches must hold all earlier positions."""
+        return self._execute(inputs, position, wanted, on_verilog=False)[0]
+
+    def compare(
+        self, inputs: Values, position: int = 0, wanted: Literal["all", "last"] = "all"
+    ) -> tuple[dict[str, Array], str | None]:
+        """`simulate`, and the Verilog's first difference from it in outputs, caches, cycles or events."""
+        return self._execute(inputs, position, wanted, on_verilog=True)
+
+    @cached_property
+    def _digits(self) -> int:
+        return min((linear.input.digits for linear in self._dram.matrices), default=1)
+
+    def _key_blocks(self, run: Run) -> int:
+        return self._dram.key_blocks(run.position + run.tokens)
+
+    def _extent(self, run: Run) -> Extent:
+        if not self.graph.causal:
+            return self._pieces_of(self._most("all"))
+        return Extent(run.tokens, "all" if run.tokens == 1 and run.wanted == "last" else run.wanted)
+
+    def _pieces_of(self, most: int) -> Extent:
+        pieces = ceil_div(self._dram.context, most)
+        if pieces > 1 and self._dram.sequences > 1:
+            raise FitError("the buffer does not hold a batch of whole sequences; lower --batch")
+        return Extent(ceil_div(self._dram.context, pieces), "all", pieces)
+
+    def _program(self, extent: Extent) -> Relocatable:
+        if extent not in self._programs:
+            self._programs[extent] = compile_wide(self._dram, extent)
+        return self._programs[extent]
+
+    def _most(self, wanted: Wanted) -> int:
+        """The tokens that the buffer holds at a time, to within a quarter."""
+        tokens = self._dram.most_tokens
+        while wanted not in self._most_tokens:
+            try:
+                self._program(Extent(tokens, wanted) if self.graph.causal else self._pieces_of(tokens))
+                self._most_tokens[wanted] = tokens
+            except FitError:
+                if tokens == 1:
+                    raise
+                quarter = 1 << max((tokens - 1).bit_length() - 2, 0)
+                tokens = (tokens - 1) // quarter * quarter
+        return self._most_tokens[wanted]
+
+    def _execute(
+        self, inputs: Values, position: int, wanted: Literal["all", "last"], on_verilog: bool
+    ) -> tuple[dict[str, Array], str | None]:
+        from gridbeat.npu.sim import Simulator
+
+        tokens = next(values.shape[1] for name, values in inputs.items() if name != KEY_BIAS)
+        parts: dict[str, list[Array]] = {}
+        mismatch = None
+        for run in self.runs(tokens, position, wanted):
+            binary = self.binary(run)
+            if self._simulator is None:
+                self._simulator = Simulator(replace(binary))
+            self._simulator.reprogram(binary)
+            tensors = _ports(binary, inputs, run.position - position, run.tokens)
+            before = self._simulator.dram.copy() if on_verilog and mismatch is None else None
+            for name, values in self._simulator.run(tensors).items():
+                parts.setdefault(name, []).append(values[:, : run.tokens, 0])
+            if before is not None:
+                mismatch = self._on_verilog(run, binary, tensors, before, self._simulator.dram)
+        return {name: np.concatenate(values, 1) for name, values in parts.items()}, mismatch
+
+    def _on_verilog(
+        self, run: Run, binary: Binary, tensors: dict[str, Array], before: Array, after: Array
+    ) -> str | None:
+        from gridbeat.npu.bench import Circuit
+
+        caches = {
+            f"cache {index}": Placed(each.address, (1, 1, 1, each.size))
+            for index, each in enumerate(binary.ranges)
+            if each.name.startswith("cache of") and self.graph.causal
+        }
+        binary = replace(binary, outputs=binary.outputs | caches)
+        resumed = replace(binary, ranges=(DramRange("memory", 0, before.size, lambda: before),))
+        events = sum((Counter(layer.events) for layer in self.layers(run)), Counter[str]())
+        if difference := Circuit(resumed).compare(tensors, binary.read_outputs(after), events):
+            return f"at position {run.position}: {difference}"
+        require_no_hazards(binary)
+        return None
+
+
+def _ports(binary: Binary, inputs: Values, first: int, tokens: int) -> dict[str, Array]:
+    """A run's inputs. Tokens that pad its last piece are zeros, and are masked as keys."""
+    tensors = {}
+    for name, placed in binary.inputs.items():
+        is_mask = name == KEY_BIAS
+        tensors[name] = np.full(placed.shape, -LARGEST * is_mask, placed.dtype)
+        own = tensors[name][:, :tokens]
+        own[...] = inputs[name][:, first : first + tokens].reshape(own.shape) if name in inputs or not is_mask else 0
+    return tensors

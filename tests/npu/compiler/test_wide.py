@@ -1,0 +1,124 @@
+"""Wide graphs on the simulator, against the reference, which knows nothing of tiles."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from support.wide import CHIPS, chip_with, transformer
+
+import gridbeat
+from gridbeat.errors import FitError
+from gridbeat.npu import machine
+from gridbeat.npu.driver import Driver, Run
+from gridbeat.npu.graph.floats import LARGEST
+from gridbeat.npu.graph.wide.reference import Interpreter
+
+on_each_chip = pytest.mark.parametrize("chip", CHIPS.values(), ids=CHIPS)
+
+
+def tokens(count, width=24, sequences=1):
+    return np.random.default_rng(count).normal(size=(sequences, count, width)).astype(np.float32)
+
+
+def assert_same(found, expected):
+    assert np.abs(expected).mean() > 0.1
+    np.testing.assert_array_equal(found.view(np.int32), expected.view(np.int32))
+
+
+def check_generation(graph, chip, prompt, width=24, sequences=1, decoded=3):
+    x, driver = tokens(prompt + decoded, width, sequences), Driver(graph, chip, prompt + decoded, sequences)
+    expected = Interpreter(graph).run({"x": x})["y"]
+    assert_same(driver.simulate({"x": x[:, :prompt]}, 0, "last")["y"], expected[:, prompt - 1 : prompt])
+    for position in range(prompt, prompt + decoded):
+        own = slice(position, position + 1)
+        assert_same(driver.simulate({"x": x[:, own]}, position)["y"], expected[:, own])
+    assert_same(driver.simulate({"x": x})["y"], expected)
+    return driver
+
+
+@on_each_chip
+@pytest.mark.parametrize(("seed", "bits", "digits"), [(0, 8, 2), (1, 4, 2), (2, 8, 1)])
+def test_a_prompt_and_its_next_tokens_equal_the_whole_sequence(chip, seed, bits, digits):
+    check_generation(transformer(seed, bits=bits, digits=digits), chip, prompt=63)
+
+
+@on_each_chip
+def test_several_sequences_keep_their_own_caches(chip):
+    check_generation(transformer(3), chip, prompt=7, sequences=3)
+
+
+def test_rows_longer_than_the_float_units_memories_take_several_passes():
+    graph = transformer(5, width=700, hidden=1101, rounds=1, bits=4)
+    check_generation(graph, chip_with(buffer_kib=512), prompt=5, width=700, decoded=1)
+
+
+def test_a_long_prompt_is_run_a_piece_at_a_time():
+    driver = check_generation(transformer(4), CHIPS["edge"], prompt=300)
+    assert driver.runs(300, 0, "last") == [Run(128, 0, "none"), Run(128, 128, "none"), Run(44, 256, "last")]
+
+
+@on_each_chip
+@pytest.mark.parametrize("count", [9, 141])
+def test_an_encoder_attends_to_all_keys_that_its_mask_leaves(chip, count):
+    graph, mask = transformer(1, causal=False), np.where(np.arange(count) % 4 == 1, -LARGEST, 0)[None]
+    for inputs in {"x": tokens(count)}, {"x": tokens(count), "key_bias": mask.astype(np.float32)}:
+        assert_same(Driver(graph, chip, count).simulate(inputs)["y"], Interpreter(graph).run(inputs)["y"])
+
+
+def random_case(seed):
+    random = np.random.default_rng(seed)
+
+    def among(*choices):
+        return choices[random.integers(len(choices))]
+
+    sizes = {"processors": among(1, 2, 3, 7), "rows": among(2, 5, 8, 32), "cols": among(4, 8, 12, 16, 40)}
+    memories = {"row_kib": among(1, 8), "column_kib": among(1, 8), "accumulator_kib": among(1, 2, 8)}
+    ports = {"port_bytes": among(2, 8, 32), "dram_bytes": among(2, 16, 128), "program_kib": among(32, 256)}
+    chip = chip_with(**sizes, **memories, **ports, buffer_kib=among(256, 2048))
+    kv_heads, width = among(1, 2, 3), int(random.integers(5, 200))
+    shape = {"heads": kv_heads * among(1, 2, 5), "half": among(1, 5, 16), "hidden": int(random.integers(3, 500))}
+    graph = transformer(seed, width, kv_heads=kv_heads, **shape, bits=among(4, 8), digits=among(1, 2))
+    return graph, chip, int(random.integers(2, 90)), width, among(1, 1, 2)
+
+
+@pytest.mark.parametrize("seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 200))])
+def test_random_transformers_on_random_chips(seed):
+    check_generation(*random_case(seed), decoded=1)
+
+
+def test_one_program_serves_every_position():
+    driver = Driver(transformer(0), CHIPS["edge"], 512)
+    early, late = (driver.binary(Run(1, position, "all")).instructions for position in (0, 500))
+    assert [type(each) for each in early] == [type(each) for each in late]
+    changed = {
+        (type(one), field.name)
+        for one, other in zip(early, late, strict=True)
+        for field in dataclasses.fields(one)
+        if repr(getattr(one, field.name)) != repr(getattr(other, field.name))
+    }
+    transfers = {(machine.Load, "dram"), (machine.Load, "length"), (machine.Save, "dram")}
+    assert changed == {(machine.Repeat, "count"), (machine.Step, "updates"), *transfers}
+
+
+def test_keys_past_a_run_cost_nothing():
+    def attention(context, position):
+        layers = Driver(transformer(0), CHIPS["edge"], context).layers(Run(1, position, "all"))
+        return next(layer.events["macs"] for layer in layers if layer.name == "attention")
+
+    assert attention(256, 63) == attention(4096, 63) == attention(4096, 255) // 4
+
+
+def test_lost_cycles_and_the_useful_ones_add_up():
+    layers = Driver(transformer(0), CHIPS["edge"], 64).layers(Run(20, 30, "last"))
+    for layer in layers:
+        assert layer.cycles > 0 and min(layer.lost_cycles.values()) >= 0
+        assert sum(layer.lost_cycles.values()) + round(layer.macs / 1024) == layer.cycles
+    assert {layer.name: layer.macs for layer in layers}["up"] == 2 * 20 * 24 * 80
+
+
+@pytest.mark.parametrize(
+    ("chip", "cure"), [(gridbeat.load_chip("tiny"), "npu.wide"), (chip_with(buffer_kib=1), "memory.buffer_kib")]
+)
+def test_a_chip_that_cannot_run_it_is_told_what_it_lacks(chip, cure):
+    with pytest.raises(FitError, match=cure):
+        Driver(transformer(0, hidden=400), chip, 8).runs(4)
