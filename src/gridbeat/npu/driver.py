@@ -88,13 +88,15 @@ class Driver:
     def _extent(self, run: Run) -> Extent:
         if not self.graph.causal:
             return self._pieces_of(self._most("all"))
-        return Extent(run.tokens, "all" if run.tokens == 1 and run.wanted == "last" else run.wanted)
+        if run.tokens == 1:
+            return Extent(1, "none" if run.wanted == "none" else "all")
+        return Extent(run.tokens, run.wanted, key_blocks=self._key_blocks(run))
 
     def _pieces_of(self, most: int) -> Extent:
         pieces = ceil_div(self._dram.context, most)
         if pieces > 1 and self._dram.sequences > 1:
             raise FitError("the buffer does not hold a batch of whole sequences; lower --batch")
-        return Extent(ceil_div(self._dram.context, pieces), "all", pieces)
+        return Extent(ceil_div(self._dram.context, pieces), "all", pieces, self._dram.key_blocks(self._dram.context))
 
     def _program(self, extent: Extent) -> Relocatable:
         if extent not in self._programs:

@@ -63,14 +63,14 @@ def nest(binary: Binary) -> Nest:
     for position, (instruction, layer) in enumerate(zip(binary.instructions, binary.layer_of, strict=True)):
         kind = type(instruction)
         role, follows = _TRAITS[kind]
+        if role == WAIT and binary.takes_turns:
+            role, computes = BARRIER, True
         busy, after = instruction.duration(geometry) if role < WAIT else (0, 0)
         lags = () if role == OTHER else _lags(instruction.waits)
         body.append((role, lags, instruction.control_cycles(), busy, after, kind, follows, layer, position))
         if role == compute:
             layer_busy[layer] += runs * busy
             computes = True
-        elif role == WAIT and binary.takes_turns:
-            body[-1], computes = (BARRIER, *body[-1][1:]), True
         if role == dma or (lags and instruction.waits.dma != machine.NO_WAIT):
             uses_dma = True
         elif role != OTHER:

@@ -4,33 +4,36 @@ Only the blocks of keys up to the run's last token are read, so a causal mask's 
 """
 
 from dataclasses import replace
+from typing import TypeVar
 
 from gridbeat.npu import machine
-from gridbeat.npu.compiler.nest import Axis, Region, Value
-from gridbeat.npu.compiler.wide.jobs import float_pieces, transfer
+from gridbeat.npu.compiler.nest import Axis, Value
+from gridbeat.npu.compiler.wide.jobs import float_pieces
 from gridbeat.npu.compiler.wide.lowering import MORE_BLOCKS, Lowering
 from gridbeat.npu.compiler.wide.product import Operands, product_job
 from gridbeat.npu.compiler.wide.product_plan import ProductShape, plan_product
 from gridbeat.npu.compiler.wide.rowwise import Rows, coded_outputs, rowwise_job
 from gridbeat.npu.compiler.wide.views import CodeView, FloatView, tile_words
 from gridbeat.npu.graph.floats import FLOAT_BYTES
-from gridbeat.npu.graph.wide import Attend, Cache, Codes, Tensor, recipes
+from gridbeat.npu.graph.wide import Attend, Cache, Codes, Formula, Tensor, recipes
 
 USUAL_BLOCKS = 4
 """A plan serves every position, and is chosen for this many blocks of keys."""
+SCORES_SHARE = 4
+"""Heads that are taken together have at most one part in this many of the buffer for their scores."""
+
+View = TypeVar("View", FloatView, CodeView)
 
 
-def _head_start(lowering: Lowering, cache: Cache, sequence: Axis, head: Axis) -> Value:
+def _head_start(lowering: Lowering, cache: Cache, sequence: Axis, head: Value) -> Value:
     dram = lowering.dram
-    return (sequence * cache.keys.heads + head * 1) * dram.caches[cache].head_bytes + dram.places[cache].at(
-        lowering.round
-    )
+    return (sequence * cache.keys.heads + head) * dram.caches[cache].head_bytes + dram.places[cache].at(lowering.round)
 
 
 def remember(lowering: Lowering, cache: Cache) -> None:
     g, b, layout = lowering.geometry, lowering.builder, lowering.dram.caches[cache]
     sequence, head = Axis(lowering.dram.sequences), Axis(cache.keys.heads)
-    start, position = _head_start(lowering, cache, sequence, head), lowering.position
+    start, position = _head_start(lowering, cache, sequence, head * 1), lowering.position
     halves = (cache.keys, 0, layout.key_scales), (cache.values, layout.values, layout.value_scales)
     with b.loop(sequence), b.loop(head):
         for codes, planes_start, scales_start in halves:
@@ -41,9 +44,8 @@ def remember(lowering: Lowering, cache: Cache) -> None:
                 (scales_start, FLOAT_BYTES, view.scales.start, {"words": tile_words(g)}),
             )
             for offset, width, buffer, fields in saves:
-                fields |= {"width": width, "length": lowering.tokens, "layer": lowering.layer}
-                address = start + position * width + offset
-                transfer(b, machine.Save, Region(view.area), g, address, buffer=buffer, **fields)
+                fields |= {"width": width, "length": lowering.tokens}
+                lowering.transfer(machine.Save, view.area, start + position * width + offset, buffer, **fields)
     lowering.step()
 
 
@@ -52,50 +54,107 @@ def _load_ceilings(lowering: Lowering) -> FloatView:
     g, dram, tokens = lowering.geometry, lowering.dram, lowering.tokens
     view = FloatView.new("mask", tokens, 1, 1, g)
     address = lowering.position * (g.cols * FLOAT_BYTES) + dram.token_terms
-    fields = float_pieces(g, tokens) | {"buffer": view.start, "layer": lowering.layer}
-    transfer(lowering.builder, machine.Load, Region(view.area), g, address, **fields)
+    lowering.transfer(machine.Load, view.area, address, view.start, **float_pieces(g, tokens))
     lowering.step()
     return view if tokens > 1 else replace(view, token_stride=0)
 
 
+class _Attention:
+    """A product's rows are the tokens of one head, or with one token, the heads that share a head of the cache.
+
+    Those are few, so then a step takes several heads of the cache together.
+    """
+
+    def __init__(self, lowering: Lowering, attention: Attend) -> None:
+        self._lowering, self._attention = lowering, attention
+        g, dram, tokens = lowering.geometry, lowering.dram, lowering.tokens
+        self._layout, heads = dram.caches[attention.cache], attention.cache.keys.heads
+        sharing, self._most_tiles = attention.query.heads // heads, dram.positions // g.cols
+        self._rows = tokens if tokens > 1 else sharing
+        room = g.buffer_words // SCORES_SHARE // (self._rows * self._most_tiles * tile_words(g)) if tokens == 1 else 1
+        together = max(count for count in range(1, max(room, 1) + 1)[:heads] if heads % count == 0)
+        self._sequence, self._set, self._own = Axis(dram.sequences), Axis(heads // together), Axis(together)
+        self._member = Axis(sharing if tokens > 1 else 1)
+        self._first_head = _head_start(lowering, attention.cache, self._sequence, self._set * together)
+        self._head = self._first_head + self._own * self._layout.head_bytes
+        self._row = self._sequence * tokens, (self._set * together + self._own * 1) * sharing + self._member * 1
+        self._size = (together, self._rows) if together > 1 else (self._rows, 1)
+        """The softmax's tokens and heads."""
+        digits = attention.query.digits
+        self._scores = FloatView.new("scores", *self._size, self._most_tiles, g)
+        self._weights = CodeView.new("weights", (*self._size, self._most_tiles), [0], digits, g, heads_adjacent=True)
+        repeats = together * min(dram.key_blocks(dram.context), USUAL_BLOCKS)
+        block = dram.key_block
+        self._weighing = ProductShape(
+            self._rows, digits, self._layout.value_planes, block, 1, block, exact=True, repeats=repeats
+        )
+
+    def lower(self) -> None:
+        lowering, output, b = self._lowering, self._attention.output, self._lowering.builder
+        g, tiles = lowering.geometry, self._attention.query.heads * self._layout.value_planes
+        means = FloatView.new("attention", lowering.rows, 1, tiles, g)
+        ceilings = _load_ceilings(lowering) if lowering.dram.graph.causal else None
+        with b.loop(self._sequence), b.loop(self._set), b.loop(self._member):
+            value_scales = self._load_value_scales()
+            self._score(ceilings)
+            self._normalise(value_scales)
+            self._weigh(replace(means, head_stride=self._layout.value_planes * tile_words(g)))
+        merged = Tensor("attention", tiles * g.cols)
+        outputs = coded_outputs(recipes.coded(output, merged), lowering.codes[output], g)
+        lowering.step(rowwise_job(Rows(lowering.rows, 1, merged.width, outputs, {merged: means}), g))
+
+    def _of_query(self, view: View) -> View:
+        """A product's rows, in a tensor with the query's tokens and heads."""
+        own = view.at(*self._row)
+        return own if self._lowering.tokens > 1 else own.over_heads()
+
+    def _of_softmax(self, view: View) -> View:
+        return view.at(self._own * 1).over_heads() if self._own.moves else view
+
+    def _product(self, shape: ProductShape, operands: Operands) -> None:
+        """Rows that are padding fall on those of a later head, or past the last."""
+        g, output = self._lowering.geometry, operands.output
+        output.area.size += (plan_product(shape, g).all_rows - shape.rows) * output.token_stride
+        self._lowering.step(product_job(shape, replace(operands, heads=self._own), g))
+
+    def _load_value_scales(self) -> FloatView:
+        lowering, g, heads = self._lowering, self._lowering.geometry, self._own.count
+        view = FloatView.new("value scales", heads, 1, self._most_tiles, g)
+        fields = float_pieces(g, (MORE_BLOCKS * 1 + 1) * (lowering.dram.key_block // g.cols))
+        fields |= {"blocks": heads, "block_stride": self._layout.head_bytes, "block_words": view.token_stride}
+        lowering.transfer(machine.Load, view.area, self._first_head + self._layout.value_scales, view.start, **fields)
+        return view if heads > 1 else replace(view, token_stride=0)
+
+    def _score(self, ceilings: FloatView | None) -> None:
+        dram, layout, cols = self._lowering.dram, self._layout, self._lowering.geometry.cols
+        size = layout.key_planes * cols
+        shape = replace(self._weighing, tiles=dram.key_block // cols, chunk=size, chunk_bytes=size)
+        key_terms = dram.key_terms + self._sequence * (0 if ceilings else dram.positions * FLOAT_BYTES)
+        query, scores = self._of_query(self._lowering.codes[self._attention.query]), self._of_softmax(self._scores)
+        vectors = self._head + layout.key_scales, key_terms
+        self._product(
+            replace(shape, transposed=True, vectors=len(vectors), masked=ceilings is not None),
+            Operands(query, scores, self._head, layout.plane_bytes, vectors, ceilings, more_tiles=MORE_BLOCKS * 1),
+        )
+
+    def _normalise(self, value_scales: FloatView) -> None:
+        lowering, g = self._lowering, self._lowering.geometry
+        width = (lowering.key_blocks or 1) * lowering.dram.key_block
+        exponents, scales = Tensor("scores", width), Tensor("value scales", width)
+        softmax = recipes.attention_weights(Codes("weights", (width,), digits=self._weights.digits), exponents, scales)
+        views: dict[Formula, FloatView] = {exponents: self._scores, scales: value_scales}
+        more = None if lowering.key_blocks else MORE_BLOCKS * 1
+        lowering.step(
+            rowwise_job(Rows(*self._size, width, coded_outputs(softmax, self._weights, g), views, more=more), g)
+        )
+
+    def _weigh(self, means: FloatView) -> None:
+        weights, values = self._of_softmax(self._weights), self._head + self._layout.values
+        operands = Operands(
+            weights, self._of_query(means), values, self._layout.plane_bytes, more_chunks=MORE_BLOCKS * 1
+        )
+        self._product(replace(self._weighing, grows_chunks=True), operands)
+
+
 def attend(lowering: Lowering, attention: Attend) -> None:
-    """A step's rows are the tokens of one head, or with one token, all the heads that share a head of the cache."""
-    g, b, dram, tokens = lowering.geometry, lowering.builder, lowering.dram, lowering.tokens
-    query, cache, layout = attention.query, attention.cache, dram.caches[attention.cache]
-    sharing, block, more = query.heads // cache.keys.heads, dram.key_block, MORE_BLOCKS * 1
-    sequence, head, member = Axis(dram.sequences), Axis(cache.keys.heads), Axis(sharing if tokens > 1 else 1)
-    rows, size, most_tiles = tokens if tokens > 1 else sharing, layout.key_planes * g.cols, dram.positions // g.cols
-    repeats, causal = min(dram.key_blocks(dram.context), USUAL_BLOCKS), dram.graph.causal
-    scoring = ProductShape(rows, query.digits, block // g.cols, size, 1, size, exact=True, repeats=repeats)
-    weighing = replace(scoring, tiles=layout.value_planes, chunk=block, chunk_bytes=block)
-    scoring = replace(scoring, transposed=True, vectors=2, masked=causal)
-
-    scores = FloatView.new("scores", plan_product(scoring, g).all_rows, 1, most_tiles, g)
-    weights = CodeView.new("attention weights", (rows, 1, most_tiles), [0], query.digits, g)
-    means = FloatView.new("attention", lowering.rows, 1, query.heads * layout.value_planes, g)
-    ceilings = _load_ceilings(lowering) if causal else None
-    row = sequence * tokens, head * sharing + member * 1
-    own_query = lowering.codes[query].at(*row)
-    own_means = replace(means, head_stride=layout.value_planes * tile_words(g)).at(*row)
-    if tokens == 1:
-        own_query, own_means = own_query.over_heads(), own_means.over_heads()
-    # Rows that are padding fall on those of a later step, or past the last.
-    means.area.size += (plan_product(weighing, g).all_rows - rows) * own_means.token_stride
-
-    start = _head_start(lowering, cache, sequence, head)
-    key_terms = dram.key_terms if causal else sequence * (dram.positions * FLOAT_BYTES) + dram.key_terms
-    vectors = start + layout.key_scales, key_terms
-    exponents, scales = Tensor("scores", block), Tensor("value scales", block)
-    softmax = recipes.attention_weights(Codes("weights", (block,), digits=query.digits), exponents, scales)
-    outputs, in_dram = coded_outputs(softmax, weights, g), start + layout.value_scales
-    with b.loop(sequence), b.loop(head), b.loop(member):
-        operands = Operands(own_query, scores, start, layout.plane_bytes, vectors, ceilings, more_tiles=more)
-        lowering.step(product_job(scoring, operands, g))
-        work = Rows(rows, 1, block, outputs, {exponents: scores}, {scales: in_dram}, more, most_tiles)
-        lowering.step(rowwise_job(work, g))
-        operands = Operands(weights, own_means, start + layout.values, layout.plane_bytes, more_chunks=more)
-        lowering.step(product_job(weighing, operands, g))
-
-    merged = Tensor("attention", query.heads * layout.value_planes * g.cols)
-    outputs = coded_outputs(recipes.coded(attention.output, merged), lowering.codes[attention.output], g)
-    lowering.step(rowwise_job(Rows(lowering.rows, 1, merged.width, outputs, {merged: means}), g))
+    _Attention(lowering, attention).lower()

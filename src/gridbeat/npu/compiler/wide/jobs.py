@@ -71,7 +71,7 @@ class WideJob(Builder):
 
     def __init__(self, geometry: Geometry, members: int, groups: int = 1, **group_offsets: int) -> None:
         self.geometry, self._members = geometry, members
-        self._share = {"count": members * geometry.rows, "processors": members, "size": geometry.rows}
+        self._share: dict[str, Any] = {"count": members * geometry.rows, "processors": members, "size": geometry.rows}
         begin = {"groups": groups, "every": members, "tiles": MOST_TILES, **group_offsets}
         self.job = Job(0, Op(machine.Begin, begin), Op(machine.Share, self._share), [])
         super().__init__(self.job.body)

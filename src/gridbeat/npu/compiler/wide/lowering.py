@@ -1,7 +1,7 @@
 """Turns a wide graph's operations into steps: jobs and transfers, each followed by a wait for all engines."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from gridbeat.npu import machine
 from gridbeat.npu.compiler.nest import Area, Axis, Builder, Job, Node, Region, Space, Value, Variable
@@ -30,6 +30,8 @@ class Extent(NamedTuple):
     tokens: int
     wanted: Wanted = "all"
     pieces: int = 1
+    key_blocks: int = 0
+    """The only number of them that it serves, or 0 for any. A softmax of a known length is quicker."""
 
 
 @dataclass
@@ -40,6 +42,7 @@ class Lowering:
     tokens: int
     port_tokens: int
     """Of each sequence, in an input or an output."""
+    key_blocks: int
     first: Value = 0
     """The step's first token among those."""
     round: Value = 0
@@ -131,13 +134,8 @@ class Lowering:
         fields = float_pieces(g, ceil_div(tensor.width, g.cols)) | {"runs": tensor.heads, "run_stride": row}
         fields |= {"blocks": self.tokens, "block_stride": token, "block_words": view.token_stride}
         with self.builder.loop(sequence):
-            address, buffer = (
-                (sequence * sequence_tokens + first) * token + start,
-                view.at(sequence * self.tokens).start,
-            )
-            transfer(
-                self.builder, machine.Load, Region(view.area), g, address, buffer=buffer, layer=self.layer, **fields
-            )
+            address = (sequence * sequence_tokens + first) * token + start
+            self.transfer(machine.Load, view.area, address, view.at(sequence * self.tokens).start, **fields)
         self.step()
 
     def send(self, tensor: Tensor) -> None:
@@ -147,11 +145,12 @@ class Lowering:
         fields = {"words": g.slot_words, "blocks": self.rows, "block_stride": row, "block_words": view.token_stride}
         for first, length, width in (0, whole, piece), (whole, 1, rest):
             if length and width:
-                own = {"buffer": view.start + first * g.slot_words, "length": length, "width": width, **fields}
-                transfer(
-                    self.builder, machine.Save, Region(view.area), g, start + first * piece, layer=self.layer, **own
-                )
+                addresses = start + first * piece, view.start + first * g.slot_words
+                self.transfer(machine.Save, view.area, *addresses, length=length, width=width, **fields)
         self.step()
+
+    def transfer(self, kind: type[machine.Transfer], area: Area, dram: Value, buffer: Value, **fields: Any) -> None:
+        transfer(self.builder, kind, Region(area), self.geometry, dram, buffer=buffer, layer=self.layer, **fields)
 
     def take_steps(self) -> list[Node]:
         nodes, self.builder = self.builder.nodes, Builder([])

@@ -97,7 +97,7 @@ class MatrixLayout:
         parts, cols = self.linear.input.parts, self.geometry.cols
         starts = part_starts(self.linear.input, self.unit)
         places = np.concatenate([start + np.arange(part) for start, part in zip(starts, parts, strict=False)])
-        lines = np.zeros((self.chunks * self.chunk, self.tiles * cols), np.uint8)
+        lines: Array = np.zeros((self.chunks * self.chunk, self.tiles * cols), np.uint8)
         lines[places] = self.per_output(matrix.codes).view(np.uint8)
         if matrix.group_scales is not None:
             groups = np.zeros((len(lines) // GROUP, GROUP_BYTES, lines.shape[1]), np.uint8)

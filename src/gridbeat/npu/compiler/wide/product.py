@@ -1,6 +1,6 @@
 """The loop nest of a product of codes and a matrix that streams from DRAM. Each digit of a row has an array row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gridbeat.npu import machine
@@ -11,6 +11,7 @@ from gridbeat.npu.compiler.wide.product_plan import (
     ProductPlan,
     ProductShape,
     column_entries,
+    keeps_rows,
     plan_product,
     tile_slots,
 )
@@ -37,6 +38,8 @@ class Operands:
     more_tiles: Expression | None = None
     more_chunks: Expression | None = None
     """How many times more it has its tiles, or its one chunk, when the program runs."""
+    heads: Axis = field(default_factory=lambda: Axis(1))
+    """It is done for each round of this, on which its addresses depend."""
 
 
 def product_job(shape: ProductShape, operands: Operands, geometry: Geometry) -> Job:
@@ -58,14 +61,18 @@ class _Nest:
         self._chunk, self._block = Axis(shape.chunks, more=operands.more_chunks), Axis(plan.blocks)
         # With many blocks the queues do not reach to the next load, so it is asked for a turn early.
         self._loads_ahead = plan.blocks > 2 and not shape.exact
+        self._keeps_rows = keeps_rows(plan, shape, g)
         stage = plan.groups * self._own_words
         stages = 2 if self._loads_ahead else min(max(2 * g.buffer_words // BUFFER_SHARE // stage, 2), MOST_LOAD_STAGES)
         self._weights = b.ring(Space.BUFFER, stage, stages)
         self._vectors = b.ring(Space.BUFFER, shape.vectors * plan.groups * floats, MOST_LOAD_STAGES)
         self._columns = b.ring(Space.COLUMNS, column_entries(shape, plan.tiles, g))
-        self._rows = b.ring(Space.ROWS, self._planes)
+        self._rows = b.ring(Space.ROWS, self._planes * (shape.chunks if self._keeps_rows else 1))
         self._sums = b.ring(Space.SUMS, plan.blocks * plan.tiles * self._lines)
-        with b.loop(self._sweep):
+        with b.loop(operands.heads), b.loop(self._sweep), b.stage(self._rows if self._keeps_rows else None):
+            if self._keeps_rows:
+                b.apart(plan.member_rows * operands.codes.token_stride)
+                self._gather(0, shape.chunks)
             if self._loads_ahead:
                 with b.stage(self._weights):
                     self._load(0, 0)
@@ -74,9 +81,11 @@ class _Nest:
 
     def _work_round(self, is_last_round: bool) -> None:
         b, round_, chunk = self.builder, self._round * 1, self._chunk * 1
-        with b.stage(self._sums), b.stage(self._vectors if self._shape.vectors else None):
+        with b.stage(self._sums), b.stage(self._vectors if self._shape.vectors else None), b.stage(b.inbox):
             self._load_vectors()
-            b.apart(self._plan.member_rows * self._operands.codes.token_stride)
+            scales = None
+            if not self._keeps_rows:
+                b.apart(self._plan.member_rows * self._operands.codes.token_stride)
             for _, is_last in b.chunks(self._chunk, self._shape.chunks, 1, split_last=self._loads_ahead):
                 with b.stage(self._weights), b.stage(self._columns):
                     if not self._loads_ahead:
@@ -85,11 +94,17 @@ class _Nest:
                         self._load(round_, chunk + 1)
                     elif not is_last_round:
                         self._load(round_ + 1, 0)
+                    if self._shape.transposed and self._keeps_rows:
+                        # With the transposing fills last in their queue, the next round's load starts under them.
+                        scales = self._fill_scales()
                     self._fill()
+                    if self._keeps_rows:
+                        self._multiply(chunk * self._planes)
+                        continue
                     with b.loop(self._block), b.stage(self._rows):
-                        self._multiply()
-            with b.stage(b.inbox):
-                self._scale()
+                        self._gather(chunk, 1)
+                        self._multiply(0)
+            self._scale(*(scales or self._fill_scales()))
 
     def _load(self, round_: Value, chunk: Value) -> None:
         g, shape, operands = self._geometry, self._shape, self._operands
@@ -128,29 +143,32 @@ class _Nest:
         with b.loop(tile), b.loop(plane):
             b.emit(machine.Fill, *regions, source=source, target=target, length=g.cols, transpose=True, **fields)
 
-    def _multiply(self) -> None:
-        b, g, plan, codes = self.builder, self._geometry, self._plan, self._operands.codes
+    def _gather(self, chunk: Value, chunks: int) -> None:
+        b, plan, codes = self.builder, self._plan, self._operands.codes
         first_row = (self._sweep * plan.blocks + self._block * 1) * plan.rows
         b.emit(
             machine.Gather,
             (Region(codes.area),),
             (Region(self._rows),),
-            source=codes.at(first_row).start + self._chunk * (self._planes * codes.plane_stride),
+            source=codes.at(first_row).start + chunk * (self._planes * codes.plane_stride),
             target=self._rows.start,
             rows=self._lines,
             span=self._lines,
-            planes=self._planes,
+            planes=chunks * self._planes,
             plane_stride=codes.plane_stride,
             x_limit=NO_EDGE,
             width=NO_EDGE,
             height=1,
             rotation=b.rotation,
         )
-        b.emit(
+
+    def _multiply(self, entry: Value) -> None:
+        g, plan = self._geometry, self._plan
+        self.builder.emit(
             machine.Multiply,
             (Region(self._rows), Region(self._columns)),
             (Region(self._sums),),
-            row=self._rows.start,
+            row=self._rows.start + entry,
             last_channels=self._shape.chunk,
             entry_bytes=g.cols if g.tiles_per_slot > 1 else 0,
             tap_entries=self._planes,
@@ -180,9 +198,9 @@ class _Nest:
             entry += rows
         return by_output, by_row
 
-    def _scale(self) -> None:
+    def _scale(self, by_output: list[Source], by_row: list[Source]) -> None:
         b, plan, digits, output = self.builder, self._plan, self._shape.digits, self._operands.output
-        by_output, (row_scale, *ceiling) = self._fill_scales()
+        row_scale, *ceiling = by_row
         steps: dict[str, Any] = {"blocks": plan.blocks, "rows": plan.rows, "tiles": plan.tiles}
 
         def mapped(term: Term, place: int = 0) -> Source:

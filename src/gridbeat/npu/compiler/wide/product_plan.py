@@ -10,7 +10,7 @@ from gridbeat.npu.compiler.plan.search import CONTROL_CYCLES, balanced, halvings
 from gridbeat.npu.compiler.wide.dram import MOST_TILES
 from gridbeat.npu.compiler.wide.jobs import INBOX_STAGE
 from gridbeat.npu.compiler.wide.views import tile_words
-from gridbeat.npu.graph.floats import GROUP
+from gridbeat.npu.graph.floats import FLOAT_BYTES, GROUP
 from gridbeat.npu.machine.geometry import FLOAT_ENTRIES, Geometry, ceil_div
 from gridbeat.npu.machine.instructions.map import MAP_TAIL
 from gridbeat.npu.machine.instructions.transfer import block_gap
@@ -37,6 +37,7 @@ class ProductShape:
     """Each row has a second float, which with the bias makes a ceiling."""
     exact: bool = False
     """It may not write tiles past its own."""
+    grows_chunks: bool = False
     repeats: int = 1
     """About how many times its tiles or chunks there will be when it runs."""
 
@@ -79,6 +80,11 @@ def column_entries(shape: ProductShape, tiles: int, g: Geometry) -> int:
     return tiles * shape.chunk_bytes // g.tiles_per_slot + shape.transposed * (g.cols - g.cols // g.tiles_per_slot)
 
 
+def keeps_rows(plan: ProductPlan, shape: ProductShape, g: Geometry) -> bool:
+    """Whether one gather serves all rounds."""
+    return plan.blocks == 1 and not shape.grows_chunks and shape.chunks * shape.chunk // g.cols <= g.row_entries
+
+
 def _plans(shape: ProductShape, g: Geometry) -> Iterator[ProductPlan]:
     for tiles in range(1, min(MOST_TILES, shape.tiles) + 1):
         if column_entries(shape, tiles, g) > g.column_entries // 2 or shape.chunk // g.cols > g.row_entries // 2:
@@ -110,13 +116,15 @@ def _rough_cycles(plan: ProductPlan, shape: ProductShape, g: Geometry) -> float:
     load = plan.groups * slots * max(g.slot_channels / g.beat_bytes, 1 / g.dma_ports) + block_gap(g)
     fill = slots * g.slot_words + (plan.tiles * planes * (g.cols + period) if shape.transposed else period)
     gather = planes * (plan.rows * shape.digits * g.slot_words + (plan.rows > 1) * period / 2) + period
+    gather = 0 if keeps_rows(plan, shape, g) else gather
     multiply = plan.tiles * max(shape.chunk + shape.packed * shape.chunk // GROUP, g.rows)
     step = max(load, fill + plan.blocks * gather, plan.blocks * max(multiply, CONTROL_CYCLES))
     scales = (shape.vectors * plan.tiles + (1 + shape.masked) * rows) * tile_words(g) + 2 * period
     maps = shape.digits + bool(shape.vectors) + shape.masked
     ending = rows * plan.tiles * (maps + tile_words(g)) + (maps + 1) * MAP_TAIL + period
     on_port = shape.chunks * (fill + plan.blocks * gather) + scales
-    round_ = max(shape.chunks * step, on_port, ending)
+    vectors = shape.vectors * (plan.groups * plan.tiles * FLOAT_BYTES * g.cols / g.beat_bytes + block_gap(g))
+    round_ = max(shape.chunks * step, shape.chunks * load + vectors, on_port, ending)
     return plan.sweeps * plan.rounds * shape.repeats * round_ + load + fill + gather + ending
 
 

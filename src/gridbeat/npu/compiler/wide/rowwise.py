@@ -58,8 +58,7 @@ class Rows:
     in_dram: Mapping[Formula, Value] = field(default_factory=dict)
     """The addresses of inputs that are the same for every row."""
     more: Expression | None = None
-    """How many times more the rows have their `width` when the program runs; `most_tiles` is the limit."""
-    most_tiles: int = 0
+    """How many times more the rows have their `width` when the program runs."""
 
     @cached_property
     def nodes(self) -> list[Formula]:
@@ -117,13 +116,13 @@ class _Nest:
         self._known: dict[Formula, Source] = {}
         self.by_channel = self.by_row = self._by_channel_now = 0
         """The most values of each kind that the scratch holds."""
-        room = max(rows.most_tiles, tiles) * tile_words(geometry)
+        room = tiles * tile_words(geometry)
         constants = b.ring(Space.BUFFER, room * len(rows.in_dram), 1) if rows.in_dram else None
         with b.stage(constants):
             for index, (node, address) in enumerate(rows.in_dram.items()):
                 assert constants is not None
                 self._views[node] = view = FloatView(constants, constants.start + index * room)
-                pieces = float_pieces(geometry, (rows.more or 0) * tiles + tiles)
+                pieces = float_pieces(geometry, tiles)
                 transfer(b, machine.Load, Region(constants), geometry, address, buffer=view.start, **pieces)
             for tokens, _ in b.chunks(self._token, self._share, piece.tokens):
                 with b.loop(self._head):
@@ -174,19 +173,21 @@ class _Nest:
         return at.start + self._chunk * (self._full.tiles * tile_stride)
 
     def _fill(self, nodes: list[Formula]) -> None:
-        entry, tiles = 0, self._piece.tiles
+        entry, tiles, tile = 0, self._piece.tiles, tile_words(self._geometry)
         for node in nodes:
             if isinstance(node, Tensor | Vector):
                 view = self._views[node]
                 tokens = self._piece.tokens if view.token_stride else 1
-                run = tiles * (self._piece.heads if view.head_stride else 1)
+                heads = self._piece.heads if view.head_stride else 1
                 self.builder.apart(self._share * view.token_stride)
-                source = self._start(view, tile_words(self._geometry))
-                at = self.builder.fill_inbox(
-                    entry, Region(view.area), source, run, runs=tokens, run_stride=view.token_stride
-                )
-                self._known[node] = Source(Origin.INBOX, at, run * (tokens > 1), tiles * (run > tiles), 1)
-                entry += tokens * run
+                source = self._start(view, tile)
+                if heads == 1 or view.head_stride == tiles * tile:
+                    runs, run_stride, run = tokens, view.token_stride, heads * tiles
+                else:
+                    runs, run_stride, run = heads, view.head_stride, tiles
+                at = self.builder.fill_inbox(entry, Region(view.area), source, run, runs=runs, run_stride=run_stride)
+                self._known[node] = Source(Origin.INBOX, at, heads * tiles * (tokens > 1), tiles * (heads > 1), 1)
+                entry += runs * run
 
     def _emit(self, output: Output, channels: int) -> None:
         term, view = self._term(output.formula), output.view
@@ -260,6 +261,8 @@ def _largest_piece(rows: Rows, whole_rows: bool, geometry: Geometry) -> Piece | 
         return Piece(tiles=balanced(tiles, chunk)) if chunk and not whole_rows and rows.more is None else None
     heads = most(size for size in range(rows.heads, 0, -1) if rows.heads % size == 0 and fits(1, size, tiles))
     share = dealt(rows.tokens, geometry)[1]
+    if heads > 1 and any(by_head not in (0, tiles * tile_words(geometry)) for _, by_head in strides):
+        return Piece(1, heads, tiles)  # a fill has loops for only two of tokens, heads and tiles
     tokens = most(size for size in range(share, 0, -1) if fits(size, heads, tiles))
     return Piece(balanced(share, tokens), heads, tiles)
 

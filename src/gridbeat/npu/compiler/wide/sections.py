@@ -101,8 +101,8 @@ def _lower(lowering: Lowering, operation: Operation) -> Step:
 def plan_sections(dram: DramMap, extent: Extent) -> tuple[list[Section], int]:
     """And the bytes of DRAM past the map's in which tensors wait."""
     graph, names = dram.graph, layer_names(dram.graph)
-    piece, sections = Axis(extent.pieces), []
-    lowering = Lowering(dram, extent.tokens, extent.tokens * extent.pieces, piece * extent.tokens)
+    piece, sections = Axis(extent.pieces), list[Section]()
+    lowering = Lowering(dram, extent.tokens, extent.tokens * extent.pieces, extent.key_blocks, piece * extent.tokens)
 
     def lower(blocks: tuple[Block, ...]) -> None:
         lowering.lay_out([operation for block in blocks for operation in block.operations])
