@@ -9,6 +9,7 @@ from support.wide import CHIPS, chip_with, transformer
 import gridbeat
 from gridbeat.errors import FitError
 from gridbeat.npu import machine
+from gridbeat.npu.compiler.verifier import find_hazards
 from gridbeat.npu.driver import Driver, Run
 from gridbeat.npu.graph.floats import LARGEST
 from gridbeat.npu.graph.wide.reference import Interpreter
@@ -84,6 +85,22 @@ def random_case(seed):
 @pytest.mark.parametrize("seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 200))])
 def test_random_transformers_on_random_chips(seed):
     check_generation(*random_case(seed), decoded=1)
+
+
+def check_waits(graph, chip, prompt, width=24, sequences=1):
+    driver = Driver(graph, chip, prompt + 1, sequences)
+    for run in {driver.runs(prompt, 0, "last")[-1], *driver.runs(1, prompt)}:
+        assert find_hazards(driver.binary(run)) == []
+
+
+@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 40))])
+def test_the_waits_alone_order_a_random_program(seed):
+    check_waits(*random_case(seed))
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_the_waits_alone_order_several_blocks_of_keys(causal):
+    check_waits(transformer(1, causal=causal, rounds=1), CHIPS["two tiles a slot"], prompt=140)
 
 
 def test_one_program_serves_every_position():

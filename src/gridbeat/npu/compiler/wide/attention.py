@@ -101,7 +101,7 @@ class _Attention:
             self._weigh(replace(means, head_stride=self._layout.value_planes * tile_words(g)))
         merged = Tensor("attention", tiles * g.cols)
         outputs = coded_outputs(recipes.coded(output, merged), lowering.codes[output], g)
-        lowering.step(rowwise_job(Rows(lowering.rows, 1, merged.width, outputs, {merged: means}), g))
+        lowering.step(*rowwise_job(Rows(lowering.rows, 1, merged.width, outputs, {merged: means}), g))
 
     def _of_query(self, view: View) -> View:
         """A product's rows, in a tensor with the query's tokens and heads."""
@@ -145,7 +145,7 @@ class _Attention:
         views: dict[Formula, FloatView] = {exponents: self._scores, scales: value_scales}
         more = None if lowering.key_blocks else MORE_BLOCKS * 1
         lowering.step(
-            rowwise_job(Rows(*self._size, width, coded_outputs(softmax, self._weights, g), views, more=more), g)
+            *rowwise_job(Rows(*self._size, width, coded_outputs(softmax, self._weights, g), views, more=more), g)
         )
 
     def _weigh(self, means: FloatView) -> None:

@@ -51,6 +51,9 @@ class Lowering:
     floats: dict[Tensor, FloatView] = field(default_factory=dict)
     codes: dict[Codes, CodeView] = field(default_factory=dict)
 
+    opening: Builder | None = None
+    """Where the last step could start a load for the next."""
+
     def __post_init__(self) -> None:
         self.geometry = self.dram.geometry
 
@@ -62,8 +65,9 @@ class Lowering:
     def position(self) -> Value:
         return POSITION * 1 + self.first
 
-    def step(self, job: Job | None = None) -> None:
+    def step(self, job: Job | None = None, opening: Builder | None = None) -> None:
         """Ends a step, whose last part is `job`."""
+        self.opening = opening
         if job:
             job.layer = self.layer
             self.builder.nodes.append(job)
@@ -113,7 +117,7 @@ class Lowering:
         scales, size = start + layout.tiles * layout.tile_bytes, layout.tiles * self.geometry.cols * FLOAT_BYTES
         vectors = tuple(scales + index * size for index in range(shape.vectors))
         operands = Operands(self.codes[linear.input], self.floats[linear.outputs[0]], start, layout.tile_bytes, vectors)
-        self.step(product_job(shape, operands, self.geometry))
+        self.step(product_job(shape, operands, self.geometry, self.opening))
 
     def rowwise(self, rowwise: Rowwise) -> None:
         g, nodes = self.geometry, nodes_of(rowwise.roots)
@@ -125,7 +129,7 @@ class Lowering:
         in_dram: dict[Formula, Value] = {
             node: self.dram.places[node].at(self.round) for node in nodes if isinstance(node, Vector)
         }
-        self.step(rowwise_job(Rows(self.rows, heads, width, outputs, views, in_dram), g))
+        self.step(*rowwise_job(Rows(self.rows, heads, width, outputs, views, in_dram), g))
 
     def load(self, tensor: Tensor, start: Value, first: Value, sequence_tokens: int) -> None:
         """From a dense array at `start`, in which sequences are `sequence_tokens` apart."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gridbeat.npu import machine
-from gridbeat.npu.compiler.nest import Axis, Expression, Job, Region, Space, Value
+from gridbeat.npu.compiler.nest import Axis, Builder, Expression, Job, Region, Space, Value
 from gridbeat.npu.compiler.wide.jobs import Source, Term, WideJob, constant, float_pieces, transfer
 from gridbeat.npu.compiler.wide.product_plan import (
     BUFFER_SHARE,
@@ -42,13 +42,15 @@ class Operands:
     """It is done for each round of this, on which its addresses depend."""
 
 
-def product_job(shape: ProductShape, operands: Operands, geometry: Geometry) -> Job:
-    """The output needs room for all the plan's rows and tiles."""
-    return _Nest(shape, plan_product(shape, geometry), operands, geometry).builder.job
+def product_job(shape: ProductShape, operands: Operands, geometry: Geometry, earlier: Builder | None = None) -> Job:
+    """The output needs room for all the plan's rows and tiles. Its first load may be written to `earlier`."""
+    return _Nest(shape, plan_product(shape, geometry), operands, geometry, earlier).builder.job
 
 
 class _Nest:
-    def __init__(self, shape: ProductShape, plan: ProductPlan, operands: Operands, g: Geometry) -> None:
+    def __init__(
+        self, shape: ProductShape, plan: ProductPlan, operands: Operands, g: Geometry, earlier: Builder | None
+    ) -> None:
         self._shape, self._plan, self._operands, self._geometry = shape, plan, operands, g
         self._own_words = plan.tiles * tile_slots(shape, g) * g.slot_words
         """Of a group, in a stage of weights."""
@@ -59,11 +61,12 @@ class _Nest:
         more_rounds = operands.more_tiles and operands.more_tiles * plan.rounds
         self._sweep, self._round = Axis(plan.sweeps), Axis(plan.rounds, more=more_rounds)
         self._chunk, self._block = Axis(shape.chunks, more=operands.more_chunks), Axis(plan.blocks)
-        # With many blocks the queues do not reach to the next load, so it is asked for a turn early.
-        self._loads_ahead = plan.blocks > 2 and not shape.exact
+        earlier = earlier if plan.sweeps == 1 else None
+        # With many blocks the queues do not reach to the next load, so then too it is asked for a turn early.
+        self._loads_ahead = earlier is not None or (plan.blocks > 2 and not shape.exact)
         self._keeps_rows = keeps_rows(plan, shape, g)
         stage = plan.groups * self._own_words
-        stages = 2 if self._loads_ahead else min(max(2 * g.buffer_words // BUFFER_SHARE // stage, 2), MOST_LOAD_STAGES)
+        stages = min(max(2 * g.buffer_words // BUFFER_SHARE // stage, 2), MOST_LOAD_STAGES)
         self._weights = b.ring(Space.BUFFER, stage, stages)
         self._vectors = b.ring(Space.BUFFER, shape.vectors * plan.groups * floats, MOST_LOAD_STAGES)
         self._columns = b.ring(Space.COLUMNS, column_entries(shape, plan.tiles, g))
@@ -73,7 +76,9 @@ class _Nest:
             if self._keeps_rows:
                 b.apart(plan.member_rows * operands.codes.token_stride)
                 self._gather(0, shape.chunks)
-            if self._loads_ahead:
+            if earlier:
+                self._load(0, 0, earlier)
+            elif self._loads_ahead:
                 with b.stage(self._weights):
                     self._load(0, 0)
             for _, is_last in b.chunks(self._round, plan.rounds, 1, split_last=self._loads_ahead):
@@ -106,7 +111,7 @@ class _Nest:
                         self._multiply(0)
             self._scale(*(scales or self._fill_scales()))
 
-    def _load(self, round_: Value, chunk: Value) -> None:
+    def _load(self, round_: Value, chunk: Value, earlier: Builder | None = None) -> None:
         g, shape, operands = self._geometry, self._shape, self._operands
         tiles = self._plan.groups * self._plan.tiles
         if shape.transposed:
@@ -116,7 +121,10 @@ class _Nest:
             address = operands.matrix + round_ * (tiles * operands.stride) + chunk * (shape.chunk_bytes * g.cols)
             fields = {"runs": tiles, "length": tile_slots(shape, g), "width": g.slot_channels}
         fields |= {"run_stride": operands.stride, "words": g.slot_words}
-        transfer(self.builder, machine.Load, Region(self._weights), g, address, buffer=self._weights.start, **fields)
+        ring = self._weights
+        buffer = ring.base * 1 if earlier else ring.next_start if self._loads_ahead else ring.start
+        region = Region(ring, age=-self._loads_ahead)
+        transfer(earlier or self.builder, machine.Load, region, g, address, buffer=buffer, **fields)
 
     def _load_vectors(self) -> None:
         g, tiles = self._geometry, self._plan.groups * self._plan.tiles
@@ -129,9 +137,7 @@ class _Nest:
 
     def _fill(self) -> None:
         b, g, plan = self.builder, self._geometry, self._plan
-        # In a ring of two, the next turn's stage is also the last turn's.
-        source = self._weights.next_start if self._loads_ahead else self._weights.start
-        regions = (Region(self._weights, age=self._loads_ahead),), (Region(self._columns),)
+        source, regions = self._weights.start, ((Region(self._weights),), (Region(self._columns),))
         fields: dict[str, Any] = {"share": Offset.SOURCE_1, "step": g.slot_words, "rotation": b.rotation}
         if not self._shape.transposed:
             length = self._own_words // g.slot_words

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from gridbeat.errors import FitError
 from gridbeat.npu import machine
-from gridbeat.npu.compiler.nest import Axis, Expression, Job, Region, Space, Value
+from gridbeat.npu.compiler.nest import Axis, Builder, Expression, Job, Loop, Region, Space, Value
 from gridbeat.npu.compiler.plan.search import balanced
 from gridbeat.npu.compiler.wide.jobs import INBOX_STAGE, Source, Term, WideJob, constant, float_pieces, transfer
 from gridbeat.npu.compiler.wide.views import CodeView, FloatView, dealt, tile_words
@@ -116,6 +116,7 @@ class _Nest:
         self._known: dict[Formula, Source] = {}
         self.by_channel = self.by_row = self._by_channel_now = 0
         """The most values of each kind that the scratch holds."""
+        self.opening = Builder([])
         room = tiles * tile_words(geometry)
         constants = b.ring(Space.BUFFER, room * len(rows.in_dram), 1) if rows.in_dram else None
         with b.stage(constants):
@@ -124,6 +125,7 @@ class _Nest:
                 self._views[node] = view = FloatView(constants, constants.start + index * room)
                 pieces = float_pieces(geometry, tiles)
                 transfer(b, machine.Load, Region(constants), geometry, address, buffer=view.start, **pieces)
+            b.nodes.append(Loop(Axis(1), 0, 1, self.opening.nodes))
             for tokens, _ in b.chunks(self._token, self._share, piece.tokens):
                 with b.loop(self._head):
                     self._piece = piece._replace(tokens=tokens)
@@ -267,8 +269,10 @@ def _largest_piece(rows: Rows, whole_rows: bool, geometry: Geometry) -> Piece | 
     return Piece(balanced(share, tokens), heads, tiles)
 
 
-def rowwise_job(rows: Rows, geometry: Geometry) -> Job:
+def rowwise_job(rows: Rows, geometry: Geometry) -> tuple[Job, Builder]:
+    """And the place in it from which DRAM is idle."""
     for whole_rows in (True, False) if rows.more is None else (False,):
         if piece := _largest_piece(rows, whole_rows, geometry):
-            return _Nest(rows, piece, whole_rows, geometry).builder.job
+            nest = _Nest(rows, piece, whole_rows, geometry)
+            return nest.builder.job, nest.opening
     raise FitError("a formula has more values than the float units' memories hold")

@@ -109,6 +109,7 @@ def plan_sections(dram: DramMap, extent: Extent) -> tuple[list[Section], int]:
         for block in blocks:
             if graph.causal or not sections:
                 sections.append(Section(Axis(block.count) if graph.causal else piece, []))
+                lowering.opening = None
             lowering.round = sections[-1].axis * 1 if graph.causal else 0
             for layer in block.layers:
                 lowering.layer = names.index(layer.name)
