@@ -25,10 +25,10 @@ GEOMETRIES = {
     "five words a tile": geometry(2, rows=17, cols=37, port_bytes=8, dram_bytes=32),
 }
 WIDE_GEOMETRIES = {
-    "one tile a word": geometry(2, rows=3, cols=4, port_bytes=4, dram_bytes=4, wide=True),
-    "two tiles a word": geometry(3, rows=4, cols=6, port_bytes=16, dram_bytes=8, wide=True),
+    "one tile a word": geometry(3, rows=3, cols=4, port_bytes=4, dram_bytes=4, wide=True),
+    "two tiles a word": geometry(4, rows=4, cols=6, port_bytes=16, dram_bytes=8, wide=True),
     "eight tiles a word": geometry(1, rows=40, cols=8, port_bytes=64, wide=True),
-    "three words a tile": geometry(3, rows=2, cols=5, port_bytes=2, dram_bytes=4, wide=True),
+    "three words a tile": geometry(2, rows=2, cols=5, port_bytes=2, dram_bytes=4, wide=True),
 }
 
 

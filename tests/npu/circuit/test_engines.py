@@ -11,7 +11,7 @@ from gridbeat.npu.circuit.queues import Station
 from gridbeat.npu.circuit.timers import FillTimer, StoreTimer
 from gridbeat.npu.machine import latency
 
-G = geometry(processors=3, rows=3, cols=7, port_bytes=4, dram_bytes=8)
+G = geometry(processors=3, rows=3, cols=7, port_bytes=4, dram_bytes=8, wide=True)
 ENGINES = {machine.Engine.FILL: FillTimer, machine.Engine.COMPUTE: ComputeEngine, machine.Engine.STORE: StoreTimer}
 
 
@@ -61,6 +61,11 @@ def test_a_wait_holds_across_the_wrap_of_a_count():
         machine.Store(planes=2, plane_stride=16, groups=2, rows=2, row_stride=2, inner=2, inner_stride=9),
         machine.Fill(transpose=True, length=2, step=3),
         machine.Add(tiles=2, rows=3),
+        machine.Map(blocks=2, rows=3, tiles=2),
+        machine.Reduce(rows=2, tiles=3),
+        machine.Emit(blocks=2, block_stride=-9, rows=2, row_stride=40, tiles=2, tile_stride=8),
+        machine.Emit(digits=2, tiles=3, tile_stride=5, rotation=1),
+        machine.Multiply(tiles=2, taps=16, last_channels=4, packed=True),
         machine.Multiply(tiles=3),
         machine.Multiply(planes=2, taps=2, last_channels=3, tiles=2),
         machine.Chain(groups=2, length=3, strips=2, strip_rows=3, strip_width=2),

@@ -21,7 +21,7 @@ def design_of(geometry: Geometry) -> Design:
     def build() -> Any:
         from gridbeat.npu.circuit.top import Npu
 
-        return Npu(geometry, f"{TOP}_processor")
+        return Npu(geometry, TOP)
 
     return Design(TOP, build, geometry, SOURCES)
 

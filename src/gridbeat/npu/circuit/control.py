@@ -16,10 +16,10 @@ from gridbeat.npu.circuit.formats import (
     INDEX_BITS,
     INSTRUCTION_BITS,
     Fields,
+    built_kinds,
     dispatched_layout,
     field_bits,
     is_kind,
-    kinds_of,
     narrowed,
 )
 from gridbeat.npu.circuit.host import RUN
@@ -75,8 +75,9 @@ class Control(wiring.Component):
         decoding = history(m, reading, 1, "decoding")[1]
         waits_for_boot, has_turn, lingering = Signal(), Signal(), Signal()
 
-        kinds = {kind: register(m, is_kind(word, kind), f"is_{kind.__name__.lower()}") for kind in machine.KINDS}
-        engines = Cat(Cat(kinds[kind] for kind in kinds_of(engine)).any() for engine in machine.Engine)
+        built = built_kinds(self._geometry)
+        kinds = {kind: register(m, is_kind(word, kind), f"is_{kind.__name__.lower()}") for kind in built}
+        engines = Cat(Cat(kinds[kind] for kind in built if kind.engine is engine).any() for engine in machine.Engine)
         queues = [getattr(self.queues, engine.name.lower()) for engine in machine.Engine]
         room, finished = Cat(queue.room for queue in queues), COUNTS(Cat(queue.finished for queue in queues))
         waits_met = have_finished(finished, self._needed)
@@ -85,7 +86,7 @@ class Control(wiring.Component):
         dispatched = self._count_dispatches(m, wait, push, decoding, going & kinds[machine.Begin])
 
         registers = RegisterFile(m, self.run.start, word, decoding)
-        instruction = pack(dispatched_layout(), word=word, operands=Cat(*registers.operands()))
+        instruction = pack(dispatched_layout(), word=word, operands=Cat(*registers.operands(built)))
         running, deals = has_turn | lingering, kinds[machine.Begin] | kinds[machine.Share]
         updates = kinds[machine.Begin] | kinds[machine.Step]
         updated = registers.run_updates(running & updates)

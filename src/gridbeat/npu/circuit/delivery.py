@@ -10,7 +10,14 @@ from gridbeat.npu.circuit.loops import running, tally
 from gridbeat.npu.circuit.meter import count
 from gridbeat.npu.circuit.parts import drive, index_bits, register, wire
 from gridbeat.npu.graph.arithmetic import ELEMENT
-from gridbeat.npu.machine.geometry import ADDEND_ENTRIES, SETTING_ENTRIES, TABLE_COUNT, TABLE_ENTRIES, Geometry
+from gridbeat.npu.machine.geometry import (
+    ADDEND_ENTRIES,
+    FLOAT_ENTRIES,
+    SETTING_ENTRIES,
+    TABLE_COUNT,
+    TABLE_ENTRIES,
+    Geometry,
+)
 
 
 def table_words(geometry: Geometry) -> int:
@@ -21,11 +28,14 @@ def table_words(geometry: Geometry) -> int:
 def delivery_signature(geometry: Geometry) -> wiring.Signature:
     """From the fill port: in this cycle, `slot` is written to `entry` of the memories whose flags are set.
 
-    `columns` has a flag for each column, and `settings` one for each slot of a setting.
+    `columns` has a flag for each column, `settings` one for each slot of a setting, and `inbox`, if it is built, one
+    for each slot of a float tile.
     """
     g = geometry
-    entry = index_bits(max(g.column_entries, SETTING_ENTRIES, ADDEND_ENTRIES, table_words(g)))
+    entry = index_bits(max(g.column_entries, SETTING_ENTRIES, ADDEND_ENTRIES, table_words(g), g.wide * FLOAT_ENTRIES))
     flags = {"columns": Out(g.cols), "settings": Out(g.setting_slots), "tables": Out(1), "addends": Out(1)}
+    if g.wide:
+        flags["inbox"] = Out(g.float_slots)
     return wiring.Signature({"slot": Out(g.slot_channels * ELEMENT.bits), "entry": Out(entry), **flags})
 
 
@@ -71,4 +81,6 @@ class Transposer(wiring.Component):
             tables=plain.tables,
             addends=plain.addends,
         )
+        if g.wide:
+            drive(m, self.delivery, inbox=plain.inbox)
         return m

@@ -14,6 +14,7 @@ from gridbeat.npu.circuit.formats import COORDINATE, column_bits
 from gridbeat.npu.circuit.meter import count_bytes
 from gridbeat.npu.circuit.parts import drive, history, index_bits, ram, register, select, wire
 from gridbeat.npu.circuit.pe import OPERAND, ROW_LINK
+from gridbeat.npu.circuit.unpacking import Part, Unpacker
 from gridbeat.npu.graph.arithmetic import ELEMENT
 from gridbeat.npu.machine.geometry import Geometry
 
@@ -25,7 +26,8 @@ def row_read_layout(geometry: Geometry) -> StructLayout:
 
 
 def column_read_layout(geometry: Geometry) -> StructLayout:
-    return StructLayout({"valid": 1, "address": column_bits(geometry), "zero": signed(ELEMENT.bits)})
+    part = {"part": Part} if geometry.wide else {}
+    return StructLayout({"valid": 1, "address": column_bits(geometry), "zero": signed(ELEMENT.bits), **part})
 
 
 class Row(wiring.Component):
@@ -94,17 +96,23 @@ class Column(wiring.Component):
         g, delivery = self._geometry, self.delivery
         read = wire(m, Mux(self.skewed.valid, self.skewed, self.direct), "read", self.skewed.shape())
         byte_bits, entry, banks = exact_log2(g.tiles_per_slot), column_entry(g, delivery.slot, self._index), []
+        reading = read.valid & (read.part != Part.HIGH) if g.wide else read.valid
         # A bank for each byte of an entry, so that a read costs one byte.
         for tile in range(g.tiles_per_slot):
             reader, writer = ram(m, f"bytes{tile}", ELEMENT.bits, g.column_entries)
             count_bytes("column", reader, writer)
             drive(m, writer, en=delivery.columns[self._index], addr=delivery.entry)
             drive(m, writer, data=entry.word_select(tile, ELEMENT.bits))
-            drive(m, reader, en=read.valid & (read.address[:byte_bits] == tile), addr=read.address[byte_bits:])
+            drive(m, reader, en=reading & (read.address[:byte_bits] == tile), addr=read.address[byte_bits:])
             banks.append(reader.data)
         byte = select(register(m, read.address[:byte_bits], "byte", when=read.valid), banks) if byte_bits else banks[0]
         drive(m, self, value=byte.as_signed() - register(m, read.zero, "zero", when=read.valid))
-        drive(m, self, operand=Mux(register(m, self.padding, "padded"), 0, self.value))
+        operand = self.value
+        if g.wide:
+            m.submodules.unpacker = unpacker = Unpacker()
+            drive(m, unpacker, valid=read.valid, part=read.part, byte=byte)
+            operand = Mux(unpacker.unpacking, unpacker.operand, operand)
+        drive(m, self, operand=Mux(register(m, self.padding, "padded"), 0, operand))
         _pass_on(m, self.skewed, self.passed, self.skewed.valid)
         return m
 

@@ -97,15 +97,21 @@ class FillPort(wiring.Component):
         into = {memory: filling & (fill.into == memory) & ~fill.transpose for memory in Memory}
         setting = wire(m, into[Memory.SETTINGS] | into[Memory.BIASES], "setting")
         slots = Mux(fill.into == Memory.BIASES, g.bias_slots, g.setting_slots)
-        parts = Loops(m, "parts", [slots], clear=walk.ready, step=setting)
+        in_parts = setting
+        if g.wide:
+            in_parts, slots = setting | into[Memory.INBOX], Mux(fill.into == Memory.INBOX, g.float_slots, slots)
+        parts = Loops(m, "parts", [slots], clear=walk.ready, step=in_parts)
         first = Mux(
             coming.into == Memory.TABLES, coming.target << exact_log2(TABLE_ENTRIES // g.table_step), coming.target
         )
-        entry_ends = filling & ~fill.transpose & (parts.last | ~setting)
+        entry_ends = filling & ~fill.transpose & (parts.last | ~in_parts)
         entry = tally(m, "entry", len(self.delivery.entry), clear=walk.ready, first=first, step=entry_ends)
 
         def on_arrival(flag: Any, name: str) -> Any:
             return history(m, flag, BUFFER_READ, name)[-1]
+
+        def by_part(flag: Any, count: int, name: str) -> Any:
+            return Cat(on_arrival(flag & (parts.numbers[0] == part + 1), f"{name}{part}") for part in range(count))
 
         m.submodules.transposer = transposer = Transposer(g)
         drive(
@@ -117,13 +123,12 @@ class FillPort(wiring.Component):
             slot=self._turned(m, walk),
             entry=delayed(m, entry, BUFFER_READ, "entry"),
             columns=on_arrival(into[Memory.COLUMNS], "to_columns").replicate(g.cols),
-            settings=Cat(
-                on_arrival(setting & (parts.numbers[0] == part + 1), f"to_part{part}")
-                for part in range(g.setting_slots)
-            ),
+            settings=by_part(setting, g.setting_slots, "to_part"),
             tables=on_arrival(into[Memory.TABLES], "to_tables"),
             addends=on_arrival(into[Memory.ADDENDS], "to_addends"),
         )
+        if g.wide:
+            drive(m, transposer.plain, inbox=by_part(into[Memory.INBOX], g.float_slots, "to_inbox"))
         wiring.connect(m, transposer.delivery, wiring.flipped(self.delivery))
 
     def _turned(self, m: Module, walk: Walk) -> Any:

@@ -39,6 +39,10 @@ def kinds_of(engine: machine.Engine | None) -> list[Kind]:
     return [kind for kind in machine.KINDS if engine is None or kind.engine is engine]
 
 
+def built_kinds(geometry: Geometry) -> list[Kind]:
+    return [kind for kind in machine.KINDS if geometry.wide or not issubclass(kind, machine.Floating)]
+
+
 @cache
 def dispatched_layout(engine: machine.Engine | None = None) -> StructLayout:
     """An instruction for `engine`, or for any, with its operands' values."""

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth import Cat, ClockSignal, Const, Instance, Module, Mux, ResetSignal, Signal, Value
 from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In, Signature
 from amaranth.utils import ceil_log2
 
 
@@ -80,6 +81,17 @@ def ram(m: Module, name: str, shape: Any, depth: int, granularity: int | None = 
     """The read and write ports of a memory. Nothing uses a word that is read in the cycle in which it is written."""
     m.submodules[name] = memory = Memory(shape=shape, depth=max(depth, 2), init=[], attrs={"no_rw_check": 1})
     return memory.read_port(), memory.write_port(granularity=granularity)
+
+
+def instance(m: Module, name: str, module: str, signature: Signature, reset: Any = 0) -> Any:
+    """The ports of an instance of the Verilog `module`, which is a component with this `signature`."""
+    ports = signature.create(path=(name,))
+    connections = [
+        ("i" if member.flow is In else "o", "__".join(map(str, path)), value)
+        for path, member, value in signature.flatten(ports)
+    ]
+    m.submodules[name] = Instance(module, *connections, i_clk=ClockSignal(), i_rst=ResetSignal() | reset)
+    return ports
 
 
 def drive(m: Module, target: Any, **values: Any) -> None:

@@ -40,11 +40,13 @@ class Processor(wiring.Component):
     | `steps` | in, from the compute engine | see `steps_signature` |
     | `buffer` | out | see `port_signature` |
     | `events_*` | out, to the trace | a cycle after they happen |
+
+    With a `float_module`, its float units are instances of the Verilog module of that name.
     """
 
-    def __init__(self, geometry: Geometry) -> None:
+    def __init__(self, geometry: Geometry, float_module: str | None = None) -> None:
         self._geometry = g = geometry
-        self._shares, self._fill, self._store = Shares(g), FillPort(g), StorePort(g)
+        self._shares, self._fill, self._store = Shares(g), FillPort(g), StorePort(g, float_module)
         self._rows, self._columns = [Row(g, row) for row in range(g.rows)], [Column(g, col) for col in range(g.cols)]
         self._accumulators = [Accumulators(g) for _ in range(g.cols)]
         self._tile_gate, self._gate = TileGate(g), StepGate(g, COMPUTE_SHARE)

@@ -7,7 +7,7 @@ from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib.memory import Memory
 
 from gridbeat.npu import machine
-from gridbeat.npu.circuit.formats import Fields, dispatched_layout, is_kind, operand_names
+from gridbeat.npu.circuit.formats import Fields, Kind, dispatched_layout, is_kind, operand_names
 from gridbeat.npu.circuit.parts import drive, register, select, wire
 from gridbeat.npu.machine.geometry import REGISTERS
 
@@ -44,11 +44,11 @@ class RegisterFile:
         self._m.d.sync += copy.eq(Mux(self._cleared[number], 0, Mux(written, self._write.data, copy)))
         return copy
 
-    def operands(self) -> list[Any]:
+    def operands(self, kinds: list[Kind]) -> list[Any]:
         """The value of each kind's first operand, its second and so on, from the cycle after `decoding`."""
         values, word, decoding = [], self._word, self._decoding
         for place in range(dispatched_layout()["operands"].shape.length):
-            number, offset = (_operand_field(word, place, suffix) for suffix in ("_register", ""))
+            number, offset = (_operand_field(kinds, word, place, suffix) for suffix in ("_register", ""))
             base = register(self._m, self.read(number, f"read{place}"), f"base{place}", when=decoding)
             values.append((base + register(self._m, offset, f"offset{place}", when=decoding))[:32])
         return values
@@ -81,10 +81,10 @@ class RegisterFile:
         return finished
 
 
-def _operand_field(word: Any, place: int, suffix: str) -> Any:
+def _operand_field(kinds: list[Kind], word: Any, place: int, suffix: str) -> Any:
     """A field of the instruction's operand number `place`, or zero if it has none."""
     choices = [
         getattr(Fields(kind, word), operand_names(kind)[place] + suffix) if place < len(operand_names(kind)) else 0
-        for kind in machine.KINDS
+        for kind in kinds
     ]
     return select(Fields(machine.Wait, word).opcode, choices)

@@ -63,8 +63,10 @@ class Shares(wiring.Component):
         fill, gather = view(machine.Fill, instruction), view(machine.Gather, instruction)
         gathering = is_kind(instruction.word, machine.Gather)
         source = Mux(gathering, gather.source, fill.source) + select(Mux(gathering, 0, fill.share), sources)
-        target = view(machine.Store, instruction).target + share.target
-        g = self._geometry
+        g, target = self._geometry, view(machine.Store, instruction).target
+        if g.wide:
+            target = Mux(is_kind(instruction.word, machine.Emit), view(machine.Emit, instruction).target, target)
+        target += share.target
         own_tile = sum(share.channel >= channel for channel in range(g.cols, g.slot_channels, g.cols))
         turn = Mux(fill.own_tile & ~gathering, own_tile, 0)
         items = {

@@ -12,6 +12,7 @@ from gridbeat.npu.circuit.accumulators import store_signature
 from gridbeat.npu.circuit.adding import Adder
 from gridbeat.npu.circuit.buffer import write_layout, writing_signature
 from gridbeat.npu.circuit.delivery import delivery_signature
+from gridbeat.npu.circuit.floating.units import FloatUnits
 from gridbeat.npu.circuit.formats import accumulator_bits, is_kind, view
 from gridbeat.npu.circuit.loops import tally
 from gridbeat.npu.circuit.parts import clamped, delayed, drive, history, pack, register, wire
@@ -33,10 +34,11 @@ class StorePort(wiring.Component):
     """Runs the instructions of `issue`, and takes a `share` as each starts.
 
     A store walks `WRITE_STAGE` cycles ahead of its write to the `buffer`.
-    The fill port's `delivery` brings the settings, tables and addends.
+    The fill port's `delivery` brings the settings, tables, addends and float tiles.
     """
 
-    def __init__(self, geometry: Geometry) -> None:
+    def __init__(self, geometry: Geometry, float_module: str | None = None) -> None:
+        self._float_module = float_module
         self._geometry = g = geometry
         super().__init__(
             {
@@ -58,7 +60,7 @@ class StorePort(wiring.Component):
         drive(m, self.share, taken=issue.start)
         drive(m, adder, start=issue.start & is_kind(issue.head.word, machine.Add), current=issue.current, share=coming)
         for col, (accumulators, value) in enumerate(zip(self.accumulators, requantisers.values, strict=True)):
-            drive(m, accumulators, read=requantisers.read, write=adder.write, total=adder.totals[col])
+            drive(m, accumulators, write=adder.write, total=adder.totals[col])
             m.d.comb += [requantisers.sums[col].eq(accumulators.sum), adder.values[col].eq(value)]
             m.d.comb += tables.values[col].eq(value)
 
@@ -78,8 +80,26 @@ class StorePort(wiring.Component):
         ring = Cat(*tables.results, Const(0, ELEMENT.bits * ((1 << len(turn)) - g.cols)))
         data = Cat(ring, ring).bit_select(turn << exact_log2(ELEMENT.bits), g.word_bytes * 8)
         writing = wire(m, history(m, wanted, WRITE_STAGE, "wanted_words")[-1], "writing")
-        drive(m, self.buffer, write=pack(write_layout(g), valid=writing, address=address, enables=enables, data=data))
+        read, write = (
+            requantisers.read,
+            pack(write_layout(g), valid=writing, address=address, enables=enables, data=data),
+        )
+        if g.wide:
+            read, write = self._join_float_units(m, read, write)
+        drive(m, self.buffer, write=write)
+        m.d.comb += [accumulators.read.eq(read) for accumulators in self.accumulators]
         return m
+
+    def _join_float_units(self, m: Module, read: Any, write: Any) -> tuple[Any, Any]:
+        """The accumulators' `read` and the buffer's `write`, or the float units' when they have one."""
+        m.submodules.floats = floats = FloatUnits(self._geometry, self._float_module)
+        wiring.connect(m, wiring.flipped(self.issue), floats.issue)
+        wiring.connect(m, wiring.flipped(self.delivery), floats.delivery)
+        drive(m, floats, share=self.share.head)
+        drive(m, floats.buffer, bank=self.buffer.bank)
+        m.d.comb += [own.eq(accumulators.sum) for own, accumulators in zip(floats.sums, self.accumulators, strict=True)]
+        emitted = floats.buffer.write
+        return wire(m, Mux(floats.read.valid, floats.read, read), "read"), Mux(emitted.valid, emitted, write)
 
     def _rounds(self, m: Module, walk: Walk, share: Any) -> tuple[Any, Any]:
         """Whether this step's word is in the share, and the round that goes with the first word of a slot."""

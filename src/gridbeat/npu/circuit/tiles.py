@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal
+from amaranth import Const, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In, Out
@@ -15,6 +15,7 @@ from gridbeat.npu.circuit.loops import Loops, running, tally
 from gridbeat.npu.circuit.parts import drive, history, pack, register, wire
 from gridbeat.npu.circuit.shares import COMPUTE_SHARE
 from gridbeat.npu.circuit.steps import sequencer_ports
+from gridbeat.npu.circuit.unpacking import Part, parts_in_turn
 from gridbeat.npu.machine.geometry import Geometry
 
 
@@ -39,7 +40,10 @@ def dense_layout(geometry: Geometry) -> StructLayout:
 
 
 class MultiplySequencer(wiring.Component):
-    """Has `sequencer_ports`. It pads a short tile to as many steps as the array has rows."""
+    """Has `sequencer_ports`. It pads a short tile to as many steps as the array has rows.
+
+    While the columns read a scale of packed weights, the rows are not fed.
+    """
 
     def __init__(self, geometry: Geometry) -> None:
         self._geometry = geometry
@@ -50,11 +54,12 @@ class MultiplySequencer(wiring.Component):
         g, multiply = self._geometry, view(machine.Multiply, self.current)
         ready = wire(m, ~self.active | self.ending, "ready")
         padding, last, channels = Signal(), Signal(), Signal(len(multiply.last_channels))
-        feeding = wire(m, self.active & ~padding, "feeding")
+        reading, fresh = wire(m, self.active & ~padding, "reading"), wire(m, ~self.active | last, "fresh")
+        part = parts_in_turn(m, multiply.packed, clear=fresh, step=reading) if g.wide else Const(Part.BYTE)
+        feeding = wire(m, reading & (part != Part.SCALE), "feeding")
         operands = Loops(m, "operands", [channels, multiply.taps, multiply.planes], clear=~self.active, step=feeding)
         tiles = Loops(m, "tiles", [multiply.tiles], clear=ready, step=last)
         last_plane = wire(m, operands.numbers[2] == multiply.planes, "last_plane")
-        fresh = wire(m, ~self.active | last, "fresh")
         elapsed = Signal(range(g.rows), reset_less=True)
         long_enough = elapsed == g.rows - 1
         m.d.comb += [
@@ -69,7 +74,8 @@ class MultiplySequencer(wiring.Component):
         running(m, self.active, start=self.start, stop=self.ending)
 
         layout = self.step.shape()
-        operand = tally(m, "operand", column_bits(g), clear=fresh, step=feeding, stride=multiply.column_step)
+        byte_ends = reading & (part != Part.LOW)
+        operand = tally(m, "operand", column_bits(g), clear=fresh, step=byte_ends, stride=multiply.column_step)
         address = multiply.column + tiles.cursor("address", column_bits(g), [multiply.tile_stride]) + operand
         bits = accumulator_bits(g)
         # With more than one row, a tile lasts long enough for this product to get through a register.
@@ -80,16 +86,18 @@ class MultiplySequencer(wiring.Component):
             tile=tiles.numbers[0] - 1,
             last=last,
             row=self._read_row(m, operands, feeding, fresh, last_plane),
-            column=pack(column_read_layout(g), valid=feeding, address=address, zero=multiply.column_zero),
+            column=pack(column_read_layout(g), valid=reading, address=address, zero=multiply.column_zero),
             sums=pack(sums_layout(g), entry=sums, spacing=multiply.spacing, rows=multiply.rows, keep=multiply.keep > 0),
         )
         drive(m, self, step=step)
+        if g.wide:
+            drive(m, self.step.column, part=part)
         return m
 
     def _read_row(self, m: Module, operands: Loops, feeding: Any, fresh: Any, last_plane: Any) -> Any:
         g, multiply, read = self._geometry, view(machine.Multiply, self.current), self.step.row
         tap_ends = wire(m, feeding & operands.ends[0], "tap_ends")
-        new_tap = register(m, fresh | tap_ends, "new_tap")
+        new_tap = register(m, fresh | tap_ends, "new_tap", when=fresh | feeding)
         byte = Signal(len(read.byte))
         entry_ends = wire(m, byte + 1 == Mux(multiply.entry_bytes, multiply.entry_bytes, g.slot_channels), "entry_ends")
         crosses = wire(m, feeding & last_plane & entry_ends, "crosses")
@@ -99,7 +107,7 @@ class MultiplySequencer(wiring.Component):
         stride = Mux(last_plane, multiply.tap_entries, 1)
         tap = tally(m, "tap_entry", len(read.entry), clear=fresh, step=tap_ends, stride=stride)
         in_tap = tally(m, "entry_in_tap", len(read.entry), clear=fresh | tap_ends, step=crosses)
-        new_entry, entry = new_tap | register(m, crosses, "crossed"), multiply.row + tap + in_tap
+        new_entry, entry = new_tap | register(m, crosses, "crossed", when=feeding), multiply.row + tap + in_tap
         return pack(read.shape(), valid=feeding, new_entry=new_entry, entry=entry, byte=byte, zero=multiply.row_zero)
 
 

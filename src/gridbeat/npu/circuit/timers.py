@@ -2,21 +2,25 @@
 
 from typing import Any
 
-from amaranth import Const, Module, Mux, Signal
+from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
 
 from gridbeat.npu import machine
 from gridbeat.npu.circuit.adding import AddLoops
+from gridbeat.npu.circuit.floating.steps import FloatLoops
 from gridbeat.npu.circuit.formats import bank_bits, is_kind, view
 from gridbeat.npu.circuit.host import ENDING
 from gridbeat.npu.circuit.loops import running, tally, up_or_down
 from gridbeat.npu.circuit.parts import drive, history, wire
 from gridbeat.npu.circuit.queues import engine_ports
-from gridbeat.npu.circuit.walk import Level, Walk, fill_levels, store_levels
+from gridbeat.npu.circuit.walk import Level, Walk, emit_levels, fill_levels, store_levels
 from gridbeat.npu.machine.geometry import Geometry
 from gridbeat.npu.machine.instructions.add import ADD_TAIL
+from gridbeat.npu.machine.instructions.emit import EMIT_TAIL
 from gridbeat.npu.machine.instructions.fill import FILL
+from gridbeat.npu.machine.instructions.map import MAP_TAIL
+from gridbeat.npu.machine.instructions.reduce import reduce_tail
 from gridbeat.npu.machine.instructions.store import STORE
 
 
@@ -53,15 +57,28 @@ class StoreTimer(wiring.Component):
         free = _free(m, issue.start, ending)
         rotation = view(machine.Store, issue.head).rotation
         walked = _slowest_walk(m, g, store_levels(g, issue.current), issue.start & stores, rotation, free)
-        added = _later(m, AddLoops(m, issue.current, issue.start & adds).ending, ADD_TAIL)
+        drained = _later(m, AddLoops(m, issue.current, issue.start & adds).ending, ADD_TAIL)
+        if g.wide:
+            drained = wire(m, drained | self._floats_drained(m, free), "drained")
         drive(m, self.mark, valid=issue.start & marks, layers=view(machine.Mark, issue.head).layers)
         marked = history(m, self.mark.valid, 1, "marked")[-1]
-        m.d.comb += ending.eq(walked | added | marked)
+        m.d.comb += ending.eq(walked | drained | marked)
 
-        finishing, unfinished = history(m, walked, STORE - 1, "ended")[-1] | added | marked, Signal(range(STORE + 2))
+        finishing, unfinished = history(m, walked, STORE - 1, "ended")[-1] | drained | marked, Signal(range(STORE + 2))
         m.d.sync += unfinished.eq(up_or_down(unfinished, issue.start, finishing))
         drive(m, self.progress, free=Mux(marks, unfinished == 0, free), finishing=finishing)
         return m
+
+    def _floats_drained(self, m: Module, free: Any) -> Any:
+        """The last busy cycle of a map, a reduce or an emit."""
+        g, issue = self._geometry, self.issue
+        maps, reduces, emits = (is_kind(issue.head.word, kind) for kind in (machine.Map, machine.Reduce, machine.Emit))
+        stepped = FloatLoops(m, issue.current, issue.start & (maps | reduces)).ending
+        rotation = view(machine.Emit, issue.head).rotation
+        walked = _slowest_walk(m, g, emit_levels(g, issue.current), issue.start & emits, rotation, free)
+        mapping = is_kind(issue.current.word, machine.Map)
+        tails = (stepped & mapping, MAP_TAIL), (stepped & ~mapping, reduce_tail(g)), (walked, EMIT_TAIL)
+        return Cat(_later(m, pulse, cycles) for pulse, cycles in tails).any()
 
 
 def _free(m: Module, start: Any, ending: Any) -> Any:

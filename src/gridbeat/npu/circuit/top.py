@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, ClockSignal, Instance, Module, ResetInserter, ResetSignal
+from amaranth import Cat, Module, ResetInserter
 from amaranth.hdl import Fragment
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out, connect
@@ -12,9 +12,10 @@ from gridbeat.npu.circuit.buffer import Buffer
 from gridbeat.npu.circuit.compute import ComputeEngine
 from gridbeat.npu.circuit.control import Control
 from gridbeat.npu.circuit.dma import Dma
+from gridbeat.npu.circuit.floating.unit import FloatUnit
 from gridbeat.npu.circuit.host import Host
 from gridbeat.npu.circuit.meter import EVENT_PORTS, event_ports, metered
-from gridbeat.npu.circuit.parts import drive
+from gridbeat.npu.circuit.parts import drive, instance
 from gridbeat.npu.circuit.processor import Processor
 from gridbeat.npu.circuit.queues import Station
 from gridbeat.npu.circuit.timers import FillTimer, StoreTimer
@@ -28,13 +29,18 @@ class Npu(wiring.Component):
 
     `trace_events_*` show a processor's events a cycle later than the others.
 
-    Amaranth writes every submodule out anew. With a `processor_module`, the processors are instances of one Verilog
-    module of that name, which `definitions` has. Amaranth's own simulator cannot run those.
+    Amaranth writes every submodule out anew. With a `prefix`, the processors and the float units are instances of
+    Verilog modules whose names start so, which `definitions` has. Amaranth's own simulator cannot run those.
     """
 
-    def __init__(self, geometry: Geometry, processor_module: str | None = None) -> None:
+    def __init__(self, geometry: Geometry, prefix: str | None = None) -> None:
         self._geometry = g = geometry
-        self.definitions = {processor_module: Processor(g)} if processor_module else {}
+        self._prefix = prefix
+        self.definitions: dict[str, wiring.Component] = {}
+        if prefix:
+            self.definitions[f"{prefix}_processor"] = Processor(g, f"{prefix}_float_unit")
+        if prefix and g.wide:
+            self.definitions[f"{prefix}_float_unit"] = FloatUnit()
         super().__init__(
             {
                 **{f"s_axil_{name}": member for name, member in axi.slave_ports().items()},
@@ -88,14 +94,8 @@ class Npu(wiring.Component):
             processor = Processor(self._geometry)
             m.submodules[name] = ResetInserter(stopped)(processor)
             return processor
-        ((module, definition),) = self.definitions.items()
-        ports = definition.signature.create(path=(name,))
-        connections = [
-            ("i" if member.flow is In else "o", "__".join(map(str, path)), value)
-            for path, member, value in definition.signature.flatten(ports)
-        ]
-        m.submodules[name] = Instance(module, *connections, i_clk=ClockSignal(), i_rst=ResetSignal() | stopped)
-        return ports
+        module = f"{self._prefix}_processor"
+        return instance(m, name, module, self.definitions[module].signature, stopped)
 
     def _expose(self, m: Module, host: Host, dma: Dma, trace: Trace) -> None:
         """The chip's own ports are single signals with the names that Verilog tools expect."""

@@ -34,6 +34,14 @@ def store_levels(geometry: Geometry, instruction: Any) -> list[Level]:
     return [(geometry.slot_words, 1), inner, rows, (store.groups, 0), (store.planes, store.plane_stride)]
 
 
+def emit_levels(geometry: Geometry, instruction: Any) -> list[Level]:
+    """Word, slot, tile, row and block."""
+    emit = view(machine.Emit, instruction)
+    slots = Mux(emit.digits, emit.digits, geometry.float_slots), geometry.slot_words
+    steps = (emit.tiles, emit.tile_stride), (emit.rows, emit.row_stride), (emit.blocks, emit.block_stride)
+    return [(geometry.slot_words, 1), slots, *steps]
+
+
 class Walk:
     """Visits the words of nested loops from `first` on. It takes a `step` when the word at `address` is in `bank`, or
     a whole number of rotations from it. `rotation` is that of the instruction that starts next.

@@ -1,0 +1,1 @@
+"""The float units that `npu.wide` builds on the store engine."""
