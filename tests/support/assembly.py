@@ -1,5 +1,7 @@
 """Hand-written programs, and views of the simulator's memories by the instruction set's own addresses."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gridbeat.chip import load_chip
@@ -27,7 +29,7 @@ GEOMETRIES = {
 WIDE_GEOMETRIES = {
     "one tile a word": geometry(3, rows=3, cols=4, port_bytes=4, dram_bytes=4, wide=True),
     "two tiles a word": geometry(4, rows=4, cols=6, port_bytes=16, dram_bytes=8, wide=True),
-    "eight tiles a word": geometry(1, rows=40, cols=8, port_bytes=64, wide=True),
+    "eight tiles a word": replace(geometry(1, rows=40, cols=8, port_bytes=64, wide=True), rows=2),
     "three words a tile": geometry(2, rows=2, cols=5, port_bytes=2, dram_bytes=4, wide=True),
 }
 

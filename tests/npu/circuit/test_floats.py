@@ -131,7 +131,7 @@ def program(g, seed):
 def reported_events(binary):
     events = Counter()
     for execution in executions(binary):
-        if isinstance(execution.instruction, machine.Transfer):
+        if execution.instruction.engine is machine.Engine.DMA:
             events.update(execution.instruction.events(binary.geometry, machine.Activity(1)))
         elif execution.processors:
             left = [(each.rows, each.tiles) for each in execution.processors]
