@@ -3,6 +3,7 @@
 import shlex
 
 import numpy as np
+import onnx
 import pytest
 from support.commands import printed, refusal, reported
 from support.onnx_models import assert_close
@@ -24,6 +25,17 @@ def test_a_file_gives_its_right_value(data, tmp_path, name, steps):
     printed("run", path, "--input", path.with_suffix(".npz"), "--output", tmp_path / "y.npz")
     (result,), expected = np.load(tmp_path / "y.npz").values(), np.load(path.with_suffix(".npz"))["expected"]
     assert_close(result.squeeze(), expected.squeeze(), steps)
+
+
+def test_a_vector_of_scales_is_for_the_rows_as_the_specification_says(data, tmp_path):
+    """The stored outputs are the reference evaluator's, which applies the scales to the result's columns."""
+    path, stored = data / "faults" / "row_scales.onnx", np.load(data / "faults" / "row_scales.npz")
+    given = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in onnx.load(path).graph.initializer}
+    sums = (stored["x"] - 128.0) @ (given["b"] - 128.0) * given["bs"] / given["ys"]
+    by_row, by_column = (np.clip(np.rint(sums * scales) + 128, 0, 255) for scales in (given["a"][:, None], given["a"]))
+    printed("run", path, "--input", path.with_suffix(".npz"), "--output", tmp_path / "y.npz")
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npz")["y"].squeeze(), by_row)
+    np.testing.assert_array_equal(stored["expected"], by_column)
 
 
 @pytest.mark.parametrize(("name", "macs"), [("qonnx_w4a4.onnx", 40_032), ("two_strides.csv", 571_392)])

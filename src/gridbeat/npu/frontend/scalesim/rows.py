@@ -197,7 +197,7 @@ def _header_columns(cells: list[str], place: str) -> tuple[str, ...] | None:
     else:
         return None
     if not in_order:
-        raise ModelError(f"{place}: the header's columns are in another order than SCALE-Sim's; {FORMS}")
+        raise ModelError(f"{place}: the header lacks one of SCALE-Sim's columns, or has them in another order; {FORMS}")
     return columns
 
 
