@@ -76,10 +76,18 @@ def test_snntorch_clamps_its_decay_and_resets_a_step_late(beta, alpha, reset):
     np.testing.assert_allclose(outputs(snntorch(beta, alpha), **options), expected, atol=1e-5)
 
 
-def test_snntorch_without_its_delay_resets_at_once():
-    prompt = outputs(snntorch(0.75), framework="snntorch", neuron="*:reset_delay=false")
-    np.testing.assert_array_equal(prompt, outputs(snntorch(0.75), dt=1e-4, reset="subtract"))
-    assert prompt.sum() > outputs(snntorch(0.75), framework="snntorch").sum()
+@pytest.mark.parametrize("backend", ["float", "reference", "sim", "rtl"])
+def test_snntorch_without_its_delay_tests_the_voltage_less_a_late_subtraction(request, backend):
+    if backend == "rtl":
+        request.getfixturevalue("verilator")
+    voltage, expected = ZERO, []
+    for drive in X @ WEIGHT.T:
+        was_above, voltage = voltage > 2, 0.5 * voltage + drive
+        expected.append(voltage - 2 * was_above > 2)
+        voltage = voltage - 2 * expected[-1]
+    prompt = outputs(snntorch(0.5), backend, framework="snntorch", neuron="*:reset_delay=false")
+    np.testing.assert_array_equal(prompt, expected)
+    assert prompt.sum() < outputs(snntorch(0.5), dt=1e-4, reset="subtract").sum()
 
 
 @pytest.mark.parametrize("kind", ["LIFTorch", "LIFNeuronTorch", "ExpSynTorch"])

@@ -49,6 +49,13 @@ def test_braille_hidden_layer_is_snntorchs(folder, name, hidden):
     np.testing.assert_array_equal(result.outputs[hidden], recording["hidden_zero_snntorch"])
 
 
+def test_braille_hidden_layer_is_snntorchs_with_subtraction(folder):
+    recording, model = np.load(folder / "braille_1.npz"), folder / "braille_noDelay_noBias_subtract.nir"
+    program = compiled(model, framework="snntorch", neuron="*:reset_delay=false", record="lif1.lif")
+    hidden = program.run(recording["x"], "float").outputs["lif1.lif"]
+    np.testing.assert_array_equal(hidden, recording["hidden_subtract_snntorch"])
+
+
 @pytest.mark.parametrize(("name", "reset"), [("bias_zero", "zero"), ("noBias_subtract", "subtract")])
 def test_braille_is_read_on_the_chip_and_in_verilog(folder, verilator, name, reset):
     program = compiled(folder / f"braille_noDelay_{name}.nir", dt=1e-4, reset=reset)

@@ -150,15 +150,18 @@ class NeuronBlock(wiring.Component):
 
         biases, limits, rules = (self._read(m, table, 1) for table in (Table.BIASES, Table.THRESHOLDS, Table.RESETS))
         above = self._next(m, "old_voltage", state.voltage) > limits.threshold
-        sets, subtracts, holds = (
-            above & (rules.reset_mode == mode) for mode in (Reset.LATE_SET, Reset.LATE_SUBTRACT, Reset.LATE_HOLD)
+        sets, subtracts, holds, doubles = (
+            above & (rules.reset_mode == mode)
+            for mode in (Reset.LATE_SET, Reset.LATE_SUBTRACT, Reset.LATE_HOLD, Reset.DOUBLING_SUBTRACT)
         )
         summed = self._saturated(m, "current", toward_zero(kept_current) + drive + biases.current_bias)
         current = self._next(m, "current3", summed)
         kept = Mux(sets, limits.reset, toward_zero(kept_voltage))
         leaked = self._next(m, "leaked", kept + biases.voltage_bias - Mux(subtracts, limits.reset, 0))
 
-        limits, rules = self._next(m, "limits3", limits), self._next(m, "rules3", rules)
+        due_limits = Signal.like(limits)
+        m.d.comb += [due_limits.eq(limits), due_limits.threshold.eq(limits.threshold << doubles)]  # a threshold has room
+        limits, rules = self._next(m, "limits3", due_limits), self._next(m, "rules3", rules)
         risen = Mux(self._next(m, "holds", holds), limits.reset, self._saturated(m, "voltage", leaked + current))
         return current, risen, limits, rules
 
@@ -168,9 +171,8 @@ class NeuronBlock(wiring.Component):
         state = shape_of(self.formats.state)
         voltage, uncounted, after, further = Signal(state), Signal(state), Signal(state), Signal.like(rules.most_spikes)
         lowered = self._saturated(m, "lowered", voltage - limits.reset)
-        reset = Mux(
-            rules.reset_mode == Reset.SET, limits.reset, Mux(rules.reset_mode == Reset.SUBTRACT, lowered, voltage)
-        )
+        subtracts = rules.reset_mode.matches(Reset.SUBTRACT, Reset.DOUBLING_SUBTRACT)
+        reset = Mux(rules.reset_mode == Reset.SET, limits.reset, Mux(subtracts, lowered, voltage))
         reached = (uncounted > limits.threshold) | rules.inclusive & (uncounted == limits.threshold)
         again = (uncounted >> 1 >= limits.threshold) & (further + 1 < rules.most_spikes)
         m.d.comb += [

@@ -71,7 +71,10 @@ class Discretiser:
         if self.rules.reset == "none":
             return Reset.SUBTRACT
         if self.rules.reset == "subtract":
-            return Reset.LATE_SUBTRACT if self.rules.reset_delay else Reset.SUBTRACT
+            if self.rules.reset_delay:
+                return Reset.LATE_SUBTRACT
+            # Without its delay, snnTorch still makes the late subtraction, and undoes it after the threshold test.
+            return Reset.DOUBLING_SUBTRACT if self.framework.reset_delay and self.rules.spikes == 1 else Reset.SUBTRACT
         if not self.rules.reset_delay:
             return Reset.SET
         # snnTorch's Leaky clears the old voltage. Its other neurons clear the new one.

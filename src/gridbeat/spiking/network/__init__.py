@@ -38,6 +38,8 @@ class Reset(enum.IntEnum):
     """From the decayed voltage."""
     LATE_HOLD = 4
     """In place of the new voltage, so that step's input is lost."""
+    DOUBLING_SUBTRACT = 5
+    """At once. If that leaves the voltage above the threshold, the next step's threshold is twice as high."""
 
 
 @dataclass(frozen=True)

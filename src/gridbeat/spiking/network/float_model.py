@@ -43,7 +43,8 @@ class FloatModel:
 
     def run(self, signal: Signal) -> Trace:
         network, count = self.network, self.network.neuron_count
-        state = (np.zeros(network.ring_steps * self.row), np.zeros(count), np.zeros(count))
+        thresholds = network.neurons.threshold[network.pixel_order].astype(np.float64)
+        state = (np.zeros(network.ring_steps * self.row), np.zeros(count), np.zeros(count), thresholds)
         voltages = np.empty((signal.steps, len(self.readouts)))
         model = (self.synapses, self.kernels, self.constants, network.pixel_order, network.level_ends, self.readouts)
         events = (signal.starts, signal.addresses, signal.values)
@@ -113,7 +114,7 @@ def _run(
     inclusive, most_spikes = constants[8], constants[9]
     start, place, weight = synapses
     starts, inputs, values = events
-    sums, current, voltage = state
+    sums, current, voltage, to_pass = state
     any_late, any_floor = features
     made = 0
 
@@ -128,6 +129,7 @@ def _run(
         kept = reset[n] if late == Reset.LATE_SET.value else voltage[n] * voltage_keep[n]
         risen = kept + current[n] + voltage_bias[n] - (reset[n] if late == Reset.LATE_SUBTRACT.value else 0)
         voltage[n] = reset[n] if late == Reset.LATE_HOLD.value else risen
+        to_pass[n] = 2 * threshold[n] if late == Reset.DOUBLING_SUBTRACT.value else threshold[n]
 
     for step in range(first_step, end_step):
         now, base = step * row % len(sums), step * len(voltage)
@@ -147,11 +149,11 @@ def _run(
                 for n in range(first, end):
                     voltage[n] = voltage[n] * voltage_keep[n] + current[n] + voltage_bias[n]
             for n in range(first, end):
-                if voltage[n] >= threshold[n] and (inclusive[n] or voltage[n] > threshold[n]):
+                if voltage[n] >= to_pass[n] and (inclusive[n] or voltage[n] > to_pass[n]):
                     fired = min(np.floor(voltage[n] / threshold[n]), most_spikes[n]) if most_spikes[n] > 1 else 1.0
                     if mode[n] == Reset.SET.value:
                         voltage[n] = reset[n]
-                    elif mode[n] == Reset.SUBTRACT.value:
+                    elif mode[n] == Reset.SUBTRACT.value or mode[n] == Reset.DOUBLING_SUBTRACT.value:
                         voltage[n] -= fired * reset[n]
                     spikes[made], counts[made] = base + addresses[n], fired
                     made += 1

@@ -47,10 +47,12 @@ def run_reference(quantised: Quantised, stimulus: Stimulus) -> Trace:
         kept = np.where(late == Reset.LATE_SET, reset, decay(voltage, neurons.voltage_keep))
         risen = saturate(kept + current + neurons.voltage_bias - (late == Reset.LATE_SUBTRACT) * reset)
         risen = np.where(late == Reset.LATE_HOLD, reset, risen)
+        threshold = np.where(late == Reset.DOUBLING_SUBTRACT, 2 * threshold, threshold)
         fired = (risen + neurons.inclusive > threshold) * np.clip(
             risen // np.maximum(threshold, 1), 1, neurons.most_spikes
         )
-        after = np.where((mode == Reset.SET) & (fired > 0), reset, risen - (mode == Reset.SUBTRACT) * fired * reset)
+        subtracts = (mode == Reset.SUBTRACT) | (mode == Reset.DOUBLING_SUBTRACT)
+        after = np.where((mode == Reset.SET) & (fired > 0), reset, risen - subtracts * fired * reset)
         return np.maximum(saturate(after), neurons.floor), fired
 
     spikes, shown = [], []

@@ -30,6 +30,9 @@ def _update(chip: Any, state: Array, due: Array, fired: Array, first: int, end: 
         summed, due[n] = int64(due[n]), 0
         return (summed << (shift[n] & 31) >> (fraction_bits & 31)) + current_bias[n]
 
+    def reaches(n: Any, level: Any) -> Any:
+        return (voltages[n] > level) | ((voltages[n] == level) & (inclusive[n] != 0))
+
     if chip.any_current:
         for n in range(uint64(first), uint64(end)):
             currents[n] = saturated(decayed(currents[n], current_keep[n]) + drive(n))
@@ -42,11 +45,12 @@ def _update(chip: Any, state: Array, due: Array, fired: Array, first: int, end: 
             kept = amount if late == Reset.LATE_SET.value else decayed(voltages[n], voltage_keep[n])
             risen = kept + currents[n] + voltage_bias[n] - (amount if late == Reset.LATE_SUBTRACT.value else 0)
             voltages[n] = amount if late == Reset.LATE_HOLD.value else saturated(risen)
+            fired[n] = reaches(n, threshold[n] << (late == Reset.DOUBLING_SUBTRACT.value))
     else:
         for n in range(uint64(first), uint64(end)):
             voltages[n] = saturated(decayed(voltages[n], voltage_keep[n]) + currents[n] + voltage_bias[n])
-    for n in range(uint64(first), uint64(end)):
-        fired[n] = (voltages[n] > threshold[n]) | ((voltages[n] == threshold[n]) & (inclusive[n] != 0))
+        for n in range(uint64(first), uint64(end)):
+            fired[n] = reaches(n, threshold[n])
 
     words = fired.view(np.uint64)
     for word in range(first >> 3, end + 7 >> 3):
@@ -57,7 +61,7 @@ def _update(chip: Any, state: Array, due: Array, fired: Array, first: int, end: 
                         fired[n] = min(voltages[n] // threshold[n], most_spikes[n])
                     if mode[n] == Reset.SET.value:
                         voltages[n] = reset[n]
-                    elif mode[n] == Reset.SUBTRACT.value:
+                    elif mode[n] == Reset.SUBTRACT.value or mode[n] == Reset.DOUBLING_SUBTRACT.value:
                         voltages[n] = saturated(voltages[n] - int64(fired[n]) * reset[n])
     if chip.any_floor:
         for n in range(uint64(first), uint64(end)):
