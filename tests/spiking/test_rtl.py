@@ -124,6 +124,15 @@ def test_the_test_bench_fails_on_a_wrong_spike_voltage_or_cycle(icarus, tmp_path
         run_icarus(tmp_path, files)
 
 
+def test_starting_a_sample_of_spikes_ignores_the_data(icarus, tmp_path):
+    program = compiled(chain(8, nir.Linear(np.ones((1, 8))), nir.I(np.ones(1))))
+    files = bench_files(tmp_path, program, np.full((1, 8), 100))
+    start, *others = (tmp_path / "commands.hex").read_text().split()
+    assert start == "000000000"
+    (tmp_path / "commands.hex").write_text("\n".join(["0ffffffff", *others]) + "\n")
+    assert "PASS" in run_icarus(tmp_path, files)
+
+
 def test_a_test_bench_needs_no_samples(icarus, tmp_path):
     assert "PASS" in run_icarus(tmp_path, bench_files(tmp_path, compiled(storm(4))))
 

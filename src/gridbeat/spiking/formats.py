@@ -56,11 +56,13 @@ class Command(enum.IntEnum):
     """What the input stream carries."""
 
     START = 0
-    """Clear every neuron, for a new sample whose codes have this many fraction bits."""
+    """Clear every neuron, for a new sample. The data is ignored."""
     SPIKE = 1
     """One event of the input that has this number. A code may stand at `CODE_AT`."""
     STEP = 2
     """This step has no more input; run it."""
+    START_FRACTIONAL = 3
+    """Like START, for a sample whose codes have this many fraction bits."""
 
 
 class Reply(enum.IntEnum):

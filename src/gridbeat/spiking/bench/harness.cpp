@@ -112,7 +112,9 @@ int main(int count, char** arguments) {
     const auto commands = read_all<Command>(arguments[2]);
     Player player(*bench, arguments[3], std::stoull(arguments[5]), std::stoul(arguments[6]));
     for (const Command *first = commands.data(), *last = first + commands.size(); first != last;) {
-        const Command* end = std::find_if(first + 1, last, [](Command c) { return c.kind == COMMAND_START; });
+        const Command* end = std::find_if(first + 1, last, [](Command c) {
+            return c.kind == COMMAND_START || c.kind == COMMAND_START_FRACTIONAL;
+        });
         if (!player.play(first, end)) break;
         first = end;
     }

@@ -35,7 +35,7 @@ def commands_of(tables: Tables, stimulus: Stimulus) -> Array:
     steps = stimulus.event_steps[heard]
     commands = np.zeros(1 + len(steps) + stimulus.steps, COMMAND)
     commands["kind"] = Command.STEP
-    commands[0] = Command.START, stimulus.fraction_bits
+    commands[0] = Command.START_FRACTIONAL if stimulus.fraction_bits else Command.START, stimulus.fraction_bits
     at = 1 + np.arange(len(steps)) + steps
     commands["kind"][at], commands["data"][at] = (
         Command.SPIKE,

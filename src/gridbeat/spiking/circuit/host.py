@@ -119,8 +119,9 @@ class HostPort(wiring.Component):
         next_now = (now + 1) & settings.ring_mask
         with m.FSM() as fsm:
             with m.State("inputs"):
-                with m.If(commands.valid & (commands.payload.kind == Command.START)):
-                    m.d.sync += [now.eq(0), control.fraction_bits.eq(commands.payload.data)]
+                fractional = commands.payload.kind == Command.START_FRACTIONAL
+                with m.If(commands.valid & ((commands.payload.kind == Command.START) | fractional)):
+                    m.d.sync += [now.eq(0), control.fraction_bits.eq(Mux(fractional, commands.payload.data, 0))]
                     m.next = "clear"
                 with m.If(commands.valid & (commands.payload.kind == Command.STEP)):
                     m.next = "input barrier"

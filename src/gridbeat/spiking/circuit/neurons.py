@@ -160,7 +160,10 @@ class NeuronBlock(wiring.Component):
         leaked = self._next(m, "leaked", kept + biases.voltage_bias - Mux(subtracts, limits.reset, 0))
 
         due_limits = Signal.like(limits)
-        m.d.comb += [due_limits.eq(limits), due_limits.threshold.eq(limits.threshold << doubles)]  # a threshold has room
+        m.d.comb += [
+            due_limits.eq(limits),
+            due_limits.threshold.eq(limits.threshold << doubles),
+        ]  # a threshold has room
         limits, rules = self._next(m, "limits3", due_limits), self._next(m, "rules3", rules)
         risen = Mux(self._next(m, "holds", holds), limits.reset, self._saturated(m, "voltage", leaked + current))
         return current, risen, limits, rules
