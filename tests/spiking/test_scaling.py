@@ -101,6 +101,16 @@ def test_twice_the_cores_or_lanes_is_not_slower(rate):
     assert cycles[-1, -1] < cycles[0, 0] / 4
 
 
+@pytest.mark.parametrize("lanes", [1, 2])
+def test_twice_the_cores_is_not_slower_for_a_convolution_of_real_values(lanes):
+    random = np.random.default_rng(2)
+    conv = nir.Conv2d(None, random.normal(0.02, 0.3, (4, 1, 5, 5)), 2, 2, 1, 1, np.zeros(4))
+    graph, x = chain((1, 12, 12), conv, integrate_and_fire((4, 6, 6), 9)), random.random((1, 8, 1, 12, 12))
+    chips = (chip_with("edge", cores=cores, router_lanes=lanes) for cores in (4, 8, 16, 32, 64))
+    cycles = np.array([compiled(graph, chip, framework="sinabs").run(x).report.cycles for chip in chips])
+    assert (cycles[1:] <= 1.03 * cycles[:-1]).all() and cycles[-1] < 0.7 * cycles[0]
+
+
 def test_without_packets_between_units_a_mesh_takes_the_chips_cycles():
     graph = storm(16)
     graph.edges[graph.edges.index(("neurons", "output"))] = ("around", "output")

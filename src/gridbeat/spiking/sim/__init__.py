@@ -79,17 +79,26 @@ class Simulator:
         voltages = np.empty((stimulus.steps, len(self.chip.readouts)), np.int64)
         sample = Sample(stimulus.starts, stimulus.addresses, stimulus.codes, stimulus.fraction_bits, voltages)
         spikes = gathered_spikes(partial(fire, self.chip, decoded.weights, state, sample), stimulus.steps, neurons)
-        units, step_ends = self._idle_units(), np.empty(stimulus.steps, np.int64)
-        time_steps(units, self._idle_router(), decoded.routes, self._schedule(stimulus, spikes), step_ends)
+        units, step_ends = self._timed(stimulus, spikes)
         every = self._renumbered(spikes, decoded.address)
         counters = np.stack([units[name] for name in COUNTERS], axis=1)
         return Trace(every, select(every, self.to_host, neurons), voltages, step_ends, counters)
+
+    def on_router(self, stimulus: Stimulus, trace: Trace) -> int:
+        """The cycles that the sample of this trace takes."""
+        return int(self._timed(stimulus, self._renumbered(trace.spikes, self._position))[1][-1])
 
     def on_mesh(self, stimulus: Stimulus, trace: Trace) -> int:
         """The cycles that the sample of this trace takes with a mesh in place of the router."""
         mesh = empty_mesh(self.decoded.used, self.formats.chip.router_lanes, self.formats.chip.fifo_depth)
         schedule = self._schedule(stimulus, self._renumbered(trace.spikes, self._position))
         return int(mesh_cycles(self._idle_units(), mesh, self.decoded.routes, schedule))
+
+    def _timed(self, stimulus: Stimulus, spikes: Array) -> tuple[Array, Array]:
+        """The units with their counters, and the cycle in which each step ends."""
+        units, step_ends = self._idle_units(), np.empty(stimulus.steps, np.int64)
+        time_steps(units, self._idle_router(), self.decoded.routes, self._schedule(stimulus, spikes), step_ends)
+        return units, step_ends
 
     @cached_property
     def _position(self) -> Array:
