@@ -128,7 +128,7 @@ def with_value(value):
         (np.full((1, 400, 6), 60000), "events in sample 0"),
         (np.zeros((1, 4, 3, 2)), r"takes \[sample, step, 2, 3\]"),
         (np.zeros((1, 0, 2, 3)), "empty"),
-        (np.full((1, 1, 6), "1"), "give as numbers"),
+        (np.full((1, 1, 6), "1"), "values as numbers"),
         ([[[0] * 6], [[0] * 6] * 2], "ragged"),
         ({"spikes": np.zeros((1, 1, 6))}, "named 'input'"),
     ],
