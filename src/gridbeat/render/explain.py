@@ -21,6 +21,7 @@ CAUSES = {
     "idle_rows": Cause("idle rows", "too few output pixels, or too short a chain, to fill the rows of every processor"),
     "idle_columns": Cause("idle columns", "too few filters or channels to fill the columns"),
     "padding": Cause("padding", "PEs multiply zeros that the mapping added, or make sums that are no output"),
+    "low_digits": Cause("low digits", "a 16-bit activation takes two multiply-adds, and this is the second"),
     "fill_drain": Cause(
         "fill and drain", "operands enter and sums leave the array; a tile takes at least a cycle for each row"
     ),
