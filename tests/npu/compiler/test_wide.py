@@ -103,6 +103,16 @@ def test_the_waits_alone_order_several_blocks_of_keys(causal):
     check_waits(transformer(1, causal=causal, rounds=1), CHIPS["two tiles a slot"], prompt=140)
 
 
+@pytest.mark.parametrize("name", ["tiny", *(pytest.param(name, marks=pytest.mark.slow) for name in list(CHIPS)[2:])])
+def test_the_verilog_equals_the_simulator_past_the_first_block_of_keys(name, verilator):
+    x, driver = tokens(71), Driver(transformer(1, bits=4, rounds=1), CHIPS[name], 71)
+    driver.simulate({"x": x[:, :60]})
+    assert driver.compare({"x": x[:, 60:70]}, 60, "last")[1] is None
+    assert driver.compare({"x": x[:, 70:]}, 70)[1] is None
+    encoder = Driver(transformer(0, digits=1, rounds=1, causal=False), CHIPS[name], 9)
+    assert encoder.compare({"x": tokens(9)})[1] is None
+
+
 def test_one_program_serves_every_position():
     driver = Driver(transformer(0), CHIPS["edge"], 512)
     early, late = (driver.binary(Run(1, position, "all")).instructions for position in (0, 500))
