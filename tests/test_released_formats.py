@@ -19,6 +19,14 @@ def test_a_stored_chip_file_loads():
     assert (chip.clock_mhz, chip.npu.rows, chip.spiking.cores, chip.energy.mac_pj) == (50, 10, 4, 0.3)
 
 
+def test_a_stored_chip_gains_no_hardware_unless_it_is_asked_for(tmp_path):
+    report = Report.model_validate_json((STORED / "npu_report.json").read_text())
+    assert not gridbeat.load_chip(STORED / "chip.toml").npu.wide and not report.chip.npu.wide
+    assert gridbeat.load_chip(STORED / "chip.toml", {"npu.wide": True}).npu.wide
+    (tmp_path / "part.toml").write_text("[npu]\nrows = 8\n")
+    assert gridbeat.load_chip(tmp_path / "part.toml").npu.wide
+
+
 @pytest.mark.parametrize("name", ["npu_report.json", "spiking_report.json"])
 def test_a_stored_report_loads_with_every_field(name):
     def holds(now, stored):
