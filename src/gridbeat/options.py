@@ -38,6 +38,8 @@ class Kind(enum.Enum):
     SPIKING = "a spiking network"
 
 
+HUB = "hf:"
+"""Starts the name of a model on the Hugging Face Hub."""
 KINDS = {".onnx": Kind.NETWORK, ".tflite": Kind.NETWORK, ".csv": Kind.TOPOLOGY, ".nir": Kind.SPIKING}
 IMPORTING = ("batch", "shape", "strict", "calibration_method", "until", "activation")
 MAPPING = ("allocation", "depthwise", "fusion", "baseline", "layers")
