@@ -16,6 +16,7 @@ from gridbeat.npu.frontend.scalesim.config import Config, load_config
 from gridbeat.options import IMPORTING, MAPPING, OPTIONS, Kind, checked, kind_of
 
 if TYPE_CHECKING:
+    from gridbeat.npu.language.program import LanguageProgram
     from gridbeat.npu.model import Model
     from gridbeat.npu.program import NpuProgram
     from gridbeat.report import Report
@@ -48,8 +49,8 @@ def load_model(path: PathLike, **options: Any) -> Model:
         return _load_module(path, checked(options, IMPORTING, "importing a PyTorch module"))
     path = Path(path)
     kind = kind_of(path)
-    if kind is Kind.SPIKING:
-        raise InputError(f"{path}: a spiking network needs no importing; give its path to `compile`")
+    if kind in (Kind.SPIKING, Kind.LANGUAGE):
+        raise InputError(f"{path}: {kind.value} needs no importing; give its path to `compile`")
     given = checked(options, [name for name in OPTIONS[kind] if name in IMPORTING], f"importing {path}")
     if kind is Kind.TOPOLOGY:
         from gridbeat.npu.frontend.scalesim.topology import Topology
@@ -69,12 +70,13 @@ def _load_module(module: Any, options: dict[str, Any], calibration: Any = None) 
     return open_model(Path(type(module).__name__), ImportOptions.parse(options), content)
 
 
-def compile(model: PathLike | Model, chip: ChipLike = "edge", **options: Any) -> NpuProgram | SpikingProgram:
+def compile(model: PathLike | Model, chip: ChipLike = "edge", **options: Any) -> NpuProgram | LanguageProgram | SpikingProgram:
     """A program for the chip, from a model's file, a model from `load_model`, a `torch.nn.Module` or a `nir.NIRGraph`.
 
     Options are named like the flags. For the NPU: `calibration`, `allocation`, `depthwise`, `fusion`, `baseline`,
     `layers`, and those of `load_model`. For a spiking network: `framework`, `neuron`, `dt`, `reset`, `bin_us`,
-    `record`, `placement`, `baseline`.
+    `record`, `placement`, `baseline`. For a language model, which is a folder or `hf:OWNER/NAME`: `precision`,
+    `context`, `calibration`, `chat`, `batch`, `prompt_tokens`, `tokens`.
     """
     if not _is_spiking(model):
         return compile_for_npu(model, chip, **options)
@@ -90,7 +92,7 @@ def compile(model: PathLike | Model, chip: ChipLike = "edge", **options: Any) ->
     return SpikingProgram(source, config.chip, **given)
 
 
-def compile_for_npu(model: PathLike | Model, chip: ChipLike, **options: Any) -> NpuProgram:
+def compile_for_npu(model: PathLike | Model, chip: ChipLike, **options: Any) -> NpuProgram | LanguageProgram:
     from gridbeat.npu.compiler import Options
     from gridbeat.npu.program import NpuProgram
 
@@ -98,6 +100,8 @@ def compile_for_npu(model: PathLike | Model, chip: ChipLike, **options: Any) -> 
     if isinstance(model, str | os.PathLike):
         kind = kind_of(Path(model))
         given = checked(options, OPTIONS[kind], f"{model}, which is {kind.value}")
+        if kind is Kind.LANGUAGE:
+            return compile_language_model(model, config, **given)
         model = load_model(model, **{name: given.pop(name) for name in IMPORTING if name in given})
     elif pytorch.is_module(model):
         given = checked(options, OPTIONS[Kind.NETWORK], "a PyTorch module")
@@ -107,6 +111,17 @@ def compile_for_npu(model: PathLike | Model, chip: ChipLike, **options: Any) -> 
         given = checked(options, (*MAPPING, "calibration"), "a model that is already imported for the NPU")
     calibration, baseline = given.pop("calibration", None), given.pop("baseline", config.dataflow)
     return NpuProgram(model, config.chip, Options(**given), calibration, baseline)
+
+
+def compile_language_model(model: PathLike, chip: ChipLike, **options: Any) -> LanguageProgram:
+    from gridbeat.npu.frontend.checkpoint import Checkpoint
+    from gridbeat.npu.language.options import LanguageOptions
+    from gridbeat.npu.language.program import LanguageProgram
+
+    if (kind := kind_of(Path(model))) is not Kind.LANGUAGE:
+        raise InputError(f"{model}: this is {kind.value}; give a language model's folder, or hf:OWNER/NAME")
+    given = checked(options, OPTIONS[kind], f"{model}, which is {kind.value}")
+    return LanguageProgram(Checkpoint(os.fspath(model)), configured(chip).chip, LanguageOptions(**given))
 
 
 def estimate(model: PathLike | Model, chip: ChipLike = "edge", **options: Any) -> Report:

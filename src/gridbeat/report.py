@@ -1,10 +1,11 @@
 """What a run or an estimate found. The fields are the JSON report's; counts are totals over the samples run."""
 
+import html
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from numpy.typing import NDArray
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 from gridbeat.chip import Chip
 
@@ -150,6 +151,34 @@ class SpikingReport(BaseModel):
     """Packets from each used core to each."""
 
 
+class Generation(BaseModel):
+    """A language model's prompt and new tokens. Counts of tokens are for each sequence of the batch."""
+
+    prompt_tokens: int
+    tokens: int
+    prefill_cycles: int
+    """Through the prompt, to the first new token's logits."""
+    decode_cycles: list[int]
+    """For each token after the first. The rates are of these, over the whole batch."""
+    time_to_first_token_ms: float
+    tokens_per_second: float | None = None
+    energy_per_token_uj: float | None = None
+    dram_bytes_per_token: int | None = None
+    weight_bytes: int
+    cache_bytes: int
+
+
+class Quality(BaseModel):
+    """A language model's predictions of `tokens` tokens, against the float model's."""
+
+    tokens: int
+    perplexity: float
+    float_perplexity: float
+    kl_divergence: float
+    """Of the chip's probabilities from the float model's, in nats a token."""
+    top1_agreement: float
+
+
 class Report(BaseModel):
     format: Literal[1] = 1
     model: str
@@ -175,9 +204,16 @@ class Report(BaseModel):
     events: dict[str, int] = {}
     layers: list[LayerReport] = []
     spiking: SpikingReport | None = None
+    generation: Generation | None = None
+    quality: Quality | None = None
     advice: list[Advice] = []
     notes: list[str] = []
     warnings: list[str] = []
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def time_us(self) -> float | None:
+        return None if self.cycles is None else self.cycles / self.chip.clock_mhz
 
     def _repr_html_(self, rasters: tuple["Raster", ...] = ()) -> str:
         from gridbeat.render.page import framed, report_page
@@ -203,6 +239,17 @@ class Result:
 
     def _repr_html_(self) -> str:
         return self.report._repr_html_(self.rasters)
+
+
+@dataclass(frozen=True)
+class Generated:
+    text: str
+    """Without the prompt. It is empty if the model has no tokenizer."""
+    tokens: list[int]
+    report: Report
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.text)}</pre>{self.report._repr_html_()}"
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ class Checkpoint:
         """From a string, or from a row of token ids."""
         if isinstance(text, str):
             if self.tokenizer is None:
+                _ = self.weights  # a fault of theirs would matter more
                 raise InputError(f"{self._folder.place}: it has no tokenizer.json; add that file, or give token ids")
             text = self.tokenizer.encode(text, chat)
         elif chat:

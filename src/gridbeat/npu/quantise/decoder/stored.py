@@ -1,7 +1,7 @@
 """The quantised model as a file in the cache folder."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from gridbeat.npu.quantise.decoder import samples
 from gridbeat.npu.quantise.decoder.layers import Quantiser
 from gridbeat.toolchain.cache import cached
 
+Progress = Callable[[int, int], None]
+
 HEAD_PIECE = 8192
 """The most outputs in a piece of the head, so that a small buffer holds them."""
 
@@ -28,13 +30,18 @@ class QuantisedDecoder:
 
     def __init__(self, checkpoint: Checkpoint, bits: int, texts: Sequence[list[int]] | None = None) -> None:
         self._checkpoint, self.decoder, self.bits, self._texts = checkpoint, checkpoint.decoder, bits, texts
-        self.progress: Callable[[int, int], None] = lambda done, total: None
-        """Is told of the layers quantised."""
+        self._path: Path | None = None
 
     @cached_property
     def sequences(self) -> list[list[int]]:
         """What it is calibrated on."""
         return samples.windows(self._checkpoint, self._texts or samples.bundled(self._checkpoint), self.bits)
+
+    @property
+    def calibration_note(self) -> str:
+        own = "gridbeat's own text" if self._checkpoint.tokenizer else "random ids"
+        source = "the text given" if self._texts else f"{own}; --calibration gives other text"
+        return f"Calibrated on {sum(map(len, self.sequences)):,} tokens of {source}."
 
     def matrix(self, role: str, layer: int) -> Matrix:
         return Matrix(**self._fields(f"{layer}.{role}", Matrix._fields))
@@ -53,16 +60,20 @@ class QuantisedDecoder:
     def positions(self, count: int) -> Floats:
         return self._checkpoint.weights.positions(count)
 
-    @cached_property
-    def path(self) -> Path:
+    def prepare(self, progress: Progress | None = None) -> Path:
+        """Makes the file, unless the cache has it. `progress` is told of the layers quantised."""
+        self._path = self._path or cached("quantised.safetensors", self._key(), partial(self._write, progress))
+        return self._path
+
+    def _key(self) -> list[object]:
+        """With the code that does the work, so that another version's file is never taken."""
         folders = Path(__file__).parent, Path(frontend.__file__).parent
         code = [*(path for folder in folders for path in sorted(folder.glob("*.py")))]
         code += [Path(str(module.__file__)) for module in (matrices, floats, operations)]
         settings = vars(self.decoder) | {"biased": sorted(self.decoder.biased)}
-        key = [*self._checkpoint.weights.digest(), settings, self.bits, self.sequences, *code]
-        return cached("quantised.safetensors", key, self._write)
+        return [*self._checkpoint.weights.digest(), settings, self.bits, self.sequences, *code]
 
-    def _write(self, scratch: Path) -> Path:
+    def _write(self, progress: Progress | None, scratch: Path) -> Path:
         arrays = {}
         quantiser = Quantiser(self.decoder, self._checkpoint.weights, self.bits, self.sequences)
         for layer, parts in enumerate(quantiser.layers()):
@@ -73,11 +84,12 @@ class QuantisedDecoder:
                 for field, values in part._asdict().items():
                     if values is not None:
                         arrays[f"{layer}.{role}.{field}"] = np.ascontiguousarray(values)
-            self.progress(layer + 1, self.decoder.layers + 1)
+            if progress:
+                progress(layer + 1, self.decoder.layers + 1)
         library("safetensors.numpy").save_file(arrays, scratch / "quantised")
         return scratch / "quantised"
 
     def _fields(self, prefix: str, fields: Sequence[str]) -> dict[str, Any]:
-        with library("safetensors").safe_open(self.path, "np") as file:
+        with library("safetensors").safe_open(self.prepare(), "np") as file:
             stored = set(file.keys())
             return {field: file.get_tensor(key) for field in fields if (key := f"{prefix}.{field}") in stored}

@@ -1,0 +1,1 @@
+"""What the host does around a language model: tokens in, sampling, and the report."""
