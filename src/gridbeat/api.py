@@ -70,7 +70,9 @@ def _load_module(module: Any, options: dict[str, Any], calibration: Any = None) 
     return open_model(Path(type(module).__name__), ImportOptions.parse(options), content)
 
 
-def compile(model: PathLike | Model, chip: ChipLike = "edge", **options: Any) -> NpuProgram | LanguageProgram | SpikingProgram:
+def compile(
+    model: PathLike | Model, chip: ChipLike = "edge", **options: Any
+) -> NpuProgram | LanguageProgram | SpikingProgram:
     """A program for the chip, from a model's file, a model from `load_model`, a `torch.nn.Module` or a `nir.NIRGraph`.
 
     Options are named like the flags. For the NPU: `calibration`, `allocation`, `depthwise`, `fusion`, `baseline`,

@@ -54,7 +54,13 @@ class Kind(enum.Enum):
 
 HUB = "hf:"
 """Starts the name of a model on the Hugging Face Hub."""
-KINDS = {".onnx": Kind.NETWORK, ".tflite": Kind.NETWORK, ".csv": Kind.TOPOLOGY, ".nir": Kind.SPIKING, ".json": Kind.LANGUAGE}
+KINDS = {
+    ".onnx": Kind.NETWORK,
+    ".tflite": Kind.NETWORK,
+    ".csv": Kind.TOPOLOGY,
+    ".nir": Kind.SPIKING,
+    ".json": Kind.LANGUAGE,
+}
 IMPORTING = ("batch", "shape", "strict", "calibration_method", "until", "activation")
 MAPPING = ("allocation", "depthwise", "fusion", "baseline", "layers")
 OPTIONS = {

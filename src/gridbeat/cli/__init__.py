@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from gridbeat.cli import demo, explore, hardware, models
+from gridbeat.cli import demo, explore, hardware, language, models
 from gridbeat.cli.flags import with_groups
 from gridbeat.errors import GridbeatError, internal_error
 from gridbeat.render.words import printable
@@ -26,7 +26,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for _command in (
-    demo.demo, models.run, models.estimate, models.verify, models.compile,
+    demo.demo, models.run, language.generate, models.estimate, models.verify, models.compile,
     explore.chip, explore.sweep, explore.search, explore.compare, hardware.rtl, hardware.synth,
 ):  # fmt: skip
     app.command()(with_groups(_command))

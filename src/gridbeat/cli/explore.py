@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gridbeat.cli.flags import ChipFlags, HtmlFile, NpuFlags, Settings, SpikingFlags, assignment, option
+from gridbeat.cli.language import files_of
 from gridbeat.errors import InputError
 from gridbeat.files import write_text
 from gridbeat.render.words import counted, printable
@@ -64,7 +65,8 @@ class StudyFlags:
     def uses(self, arguments: dict[str, Any]) -> list[Path | None]:
         """The files that no output may replace."""
         chips = [Path(str(each)) for each in arguments["vary"].get("chip", [arguments["chip"]])]
-        return [*self.models, self.input, self.out, *(path for path in chips if path.is_file())]
+        models = (path for model in self.models for path in files_of(model))
+        return [*models, self.input, self.out, *(path for path in chips if path.is_file())]
 
 
 def _values(key: str, text: str) -> list[object]:

@@ -22,13 +22,20 @@ from gridbeat.options import (
     Framework,
     Fusion,
     Placement,
+    Precision,
     Reset,
 )
 
 if TYPE_CHECKING:
     from gridbeat.npu.frontend.scalesim.config import Config
 
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="An .onnx, .tflite or .nir file, or a SCALE-Sim .csv.")]
+ModelFile = Annotated[
+    Path,
+    Argument(
+        metavar="MODEL",
+        help="An .onnx, .tflite or .nir file, a SCALE-Sim .csv, or a language model's folder or hf:OWNER/NAME.",
+    ),
+]
 LAYER_OPTIONS = ("allocation", "depthwise", "fusion")
 
 
@@ -39,6 +46,12 @@ def option(name: str, metavar: str, text: str, **limits: Any) -> Any:
 JsonFile = Annotated[Path | None, option("--json", "FILE", "Write the report as JSON.")]
 HtmlFile = Annotated[Path | None, option("--html", "FILE", "Write the report as one self-contained page.")]
 VcdFile = Annotated[Path | None, option("--vcd", "FILE", "Write the Verilog's waveforms for the first sample.")]
+PrecisionFlag = Annotated[
+    Precision | None, Option(help="A language model's bits of weights and activations. Default: w8a16.")
+]
+ContextFlag = Annotated[
+    int | None, option("--context", "N", "A language model's longest sequence. Default: what is needed.")
+]
 Settings = Annotated[list[str] | None, option("--set", "KEY=VALUE", "Change a key of the chip: npu.rows=32.")]
 
 
@@ -117,6 +130,12 @@ class NpuFlags:
         Activation | None,
         Option(help="What computes functions. Default: the unit, or a table where only that is exact."),
     ] = None
+    precision: PrecisionFlag = None
+    context: ContextFlag = None
+    prompt_tokens: Annotated[
+        int | None, option("--prompt-tokens", "N", "Of a language model's estimate. Default: 128.")
+    ] = None
+    tokens: Annotated[int | None, option("--tokens", "N", "The new tokens of that estimate. Default: 32.")] = None
 
     def options(self) -> dict[str, Any]:
         return {
@@ -130,6 +149,10 @@ class NpuFlags:
             "strict": self.strict or None,
             "until": self.until or None,
             "activation": self.activation,
+            "precision": self.precision,
+            "context": self.context,
+            "prompt_tokens": self.prompt_tokens,
+            "tokens": self.tokens,
         }
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -16,6 +16,7 @@ from gridbeat.cli.flags import (
     VcdFile,
     option,
 )
+from gridbeat.cli.language import LanguageJob, files_of
 from gridbeat.errors import InputError
 from gridbeat.options import Kind, kind_of
 from gridbeat.render.words import counted, printable
@@ -48,13 +49,17 @@ def run(
     if reports.trace and backend not in ("sim", "rtl"):
         raise InputError(f"--trace needs cycles, and --backend {backend} counts none; leave one out")
     with staged(_outputs(model, reports, output, vcd), _inputs(model, chip, samples)) as files:
-        with progress_bar("samples") as progress:
-            job = prepare(model, chip, samples, npu, spiking, "samples")
-            x, labels, keeping = job.samples.x, job.samples.labels, job.keeping(files.get("output"))
-            with job.blaming_samples():
-                result = job.program.run(x, backend, labels=labels, progress=progress, vcd=files.get("vcd"), **keeping)
-        result = job.advised(job.annotated(result))
-        write_result(files, result, lambda: job.program.timeline())
+        if kind_of(model) is Kind.LANGUAGE:
+            unused = {"backend": None if backend == "sim" else backend, "trace": reports.trace}
+            write_result(files, result := LanguageJob(model, chip, samples, npu, spiking, **unused).run(), list)
+        else:
+            with progress_bar("samples") as progress:
+                job = prepare(model, chip, samples, npu, spiking, "samples")
+                given = {"labels": job.samples.labels, "vcd": files.get("vcd"), **job.keeping(files.get("output"))}
+                with job.blaming_samples():
+                    result = job.program.run(job.samples.x, backend, progress=progress, **given)
+            result = job.advised(job.annotated(result))
+            write_result(files, result, lambda: job.program.timeline())
     print_report(result.report, plain_console())
 
 
@@ -62,6 +67,7 @@ def estimate(model: ModelFile, chip: ChipFlags, samples: SampleFlags, npu: NpuFl
     """Cycles and energy of one NPU inference, from shapes alone.
 
     Samples are not needed; they only settle sizes that the model leaves open.
+    A language model needs only its config.json.
     """
     from gridbeat import api
     from gridbeat.cli.job import prepare
@@ -71,9 +77,13 @@ def estimate(model: ModelFile, chip: ChipFlags, samples: SampleFlags, npu: NpuFl
 
     api.require_npu(model)
     with staged(asdict(reports), _inputs(model, chip, samples)) as files:
-        job = prepare(model, chip, samples, npu, SpikingFlags(), "shapes")
-        result = job.advised(job.annotated(Result({}, job.program.estimate())))
-        write_result(files, result, job.program.timeline)
+        if kind_of(model) is Kind.LANGUAGE:
+            result = LanguageJob(model, chip, samples, npu, SpikingFlags(), trace=reports.trace).estimate()
+            write_result(files, result, list)
+        else:
+            job = prepare(model, chip, samples, npu, SpikingFlags(), "shapes")
+            result = job.advised(job.annotated(Result({}, job.program.estimate())))
+            write_result(files, result, job.program.timeline)
     print_report(result.report, plain_console())
 
 
@@ -98,19 +108,27 @@ def verify(
     with staged(_outputs(model, reports, output, None), [*inputs, vcd]) as files:
         # Waveforms are wanted most when the comparison fails, so they are kept then too.
         with staged({"vcd": vcd}, inputs) as waves, progress_bar("building and comparing") as progress:
-            job = prepare(model, chip, samples, npu, spiking, "any samples")
-            with job.blaming_samples():
-                verdict = job.program.verify(
-                    job.samples.x, progress=progress, vcd=waves.get("vcd"), **job.keeping(files.get("output"))
+            if kind_of(model) is Kind.LANGUAGE:
+                verdict = LanguageJob(model, chip, samples, npu, spiking, trace=reports.trace, vcd=vcd).verify()
+                result, notes, timeline = verdict.result, [], list
+            else:
+                job = prepare(model, chip, samples, npu, spiking, "any samples")
+                with job.blaming_samples():
+                    verdict = job.program.verify(
+                        job.samples.x, progress=progress, vcd=waves.get("vcd"), **job.keeping(files.get("output"))
+                    )
+                result, notes, timeline = (
+                    job.annotated(verdict.result),
+                    job.samples.notes,
+                    lambda: job.program.timeline(),
                 )
-        result = job.annotated(verdict.result)
         report, name = result.report, printable(result.report.model)
-        for line in (*job.samples.notes, *report.warnings):
+        for line in (*notes, *report.warnings):
             typer.echo(printable(line))
         if verdict.mismatch:
             typer.echo(f"{name}: the Verilog differs from the simulator: {printable(verdict.mismatch)}", err=True)
             raise typer.Exit(MISMATCH)
-        write_result(files, result, lambda: job.program.timeline())
+        write_result(files, result, timeline)
     counts = f"{counted(report.samples, 'sample')} and {report.cycles:,} cycles"
     typer.echo(f"{name}: the Verilog and the simulator are identical in outputs and cycles, over {counts}.")
 
@@ -126,13 +144,15 @@ def compile(
     """Compile a model; --listing prints the program."""
     from gridbeat.cli.job import prepare
 
-    program = prepare(model, chip, samples, npu, spiking, "shapes").program
+    is_language = kind_of(model) is Kind.LANGUAGE
+    flags = model, chip, samples, npu, spiking
+    program: Any = (LanguageJob(*flags) if is_language else prepare(*flags, "shapes")).program
     text = program.listing()
     if listing:
         typer.echo("\n".join(map(printable, text.rstrip("\n").split("\n"))))
         return
     typer.echo(f"{printable(program.model_name)} compiles for this chip; --listing prints the program.")
-    for role, signatures in ("input", program.inputs), ("output", program.outputs):
+    for role, signatures in () if is_language else (("input", program.inputs), ("output", program.outputs)):
         for each in signatures:
             typer.echo(f"{role:6} {printable(each.name)}: {each.dtype} {list(each.shape)}")
 
@@ -144,4 +164,4 @@ def _outputs(model: Path, reports: ReportFlags, output: Path | None, vcd: Path |
 
 
 def _inputs(model: Path, chip: ChipFlags, samples: SampleFlags) -> list[Path | None]:
-    return [model, samples.input, samples.calibration, Path(chip.chip) if Path(chip.chip).suffix else None]
+    return [*files_of(model), samples.input, samples.calibration, Path(chip.chip) if Path(chip.chip).suffix else None]

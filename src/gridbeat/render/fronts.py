@@ -13,11 +13,12 @@ from rich.text import Text
 from gridbeat.pareto import on_front
 from gridbeat.render.explain import CAUSES
 from gridbeat.render.terminal import print_columns, print_list
-from gridbeat.render.words import counted, distinct, percent, printable
+from gridbeat.render.words import counted, distinct, figure, percent, printable
 
 Row = Mapping[str, Any]
 
 ROWS_SHOWN = 20
+GENERATION_HEADINGS = {"first token (ms)": "time_to_first_token_ms", "tokens (a second)": "tokens_per_second"}
 
 
 @dataclass(frozen=True)
@@ -77,12 +78,13 @@ def whole_chips(rows: Sequence[Row], varied: Sequence[str], models: int) -> list
 
 
 def summed(rows: Sequence[Row]) -> dict[str, Any]:
-    """One inference of each model. Shares are those of the worst."""
+    """One inference of each model. Shares and rates are those of the worst."""
     if len(rows) == 1:
         return dict(rows[0])
     joins: dict[str, Callable[[list[Any]], Any]] = {
         "cycles": sum, "time_us": sum, "energy_uj": sum, "host_layers": sum, "baseline_cycles": sum,
         "area_mm2": max, "utilization": min, "accuracy": min, "unmet": max,
+        "time_to_first_token_ms": max, "tokens_per_second": min, "energy_per_token_uj": max,
     }  # fmt: skip
     found = {**rows[0], "model": ", ".join(row["model"] for row in rows), "main_loss": None}
     for name, join in joins.items():
@@ -109,6 +111,8 @@ def columns(rows: Sequence[Row], view: View) -> dict[str, list[str]]:
     found["time us"] = distinct(of("time_us"))
     if "clock_mhz" not in found:
         found["clock MHz"] = [f"{row['cycles'] / row['time_us']:,g}" if row["time_us"] else "-" for row in rows]
+    for heading, name in GENERATION_HEADINGS.items():
+        found[heading] = ["-" if value is None else figure(value) for value in of(name)]
     found |= {
         "cycles": [f"{cycles:,}" for cycles in of("cycles")],
         "energy uJ (estimate)": distinct(of("energy_uj")),

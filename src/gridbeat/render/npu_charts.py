@@ -9,11 +9,12 @@ from gridbeat.render.explain import CAUSES, breakdown, dram_bytes, pe_count
 from gridbeat.render.lanes import batch_cycles, lanes
 from gridbeat.render.svg import Chart, Scale
 from gridbeat.render.words import compact, counted, figure, percent, shortened
-from gridbeat.report import LayerReport, Report, Span
+from gridbeat.report import Generation, LayerReport, Report, Span
 
 PIXELS = 1160
 """Across the widest timeline."""
 MOST_PROCESSOR_LANES = 32
+MOST_TOKEN_BARS = 128
 
 
 def timeline(report: Report, spans: Sequence[Span]) -> Chart:
@@ -43,6 +44,21 @@ def timeline(report: Report, spans: Sequence[Span]) -> Chart:
             tip = f"{shortened(layer.name, 60)}: {span.operation}, {span.start:,} to {span.end:,}, {percent(busy)} busy"
             width, height = max(x(span.end) - x(span.start), 0.03), max((pitch - 3) * busy, 1)
             chart.rect(style, x(span.start), top + pitch - 3 - height, width, height, tip, data_layer=span.layer)
+    return chart
+
+
+def token_times(report: Report, generation: Generation) -> Chart:
+    """A bar for each new token after the first, or for each few."""
+    chart, steps = Chart("Time of each new token", 160), generation.decode_cycles
+    first, width = generation.prompt_tokens, -(-len(steps) // MOST_TOKEN_BARS)
+    x = Scale(first, first + len(steps), 0, 100, whole=True)
+    y = Scale(0, max(steps) / report.chip.clock_mhz / 1e3, 124, 6)
+    chart.axis_x(x, y.end, y.start, "position")
+    chart.axis_y(y, "ms")
+    for index in range(0, len(steps), width):
+        top, left = y(steps[index] / report.chip.clock_mhz / 1e3), x(first + index)
+        tip = f"position {first + index:,}: {steps[index]:,} cycles"
+        chart.rect("dense", left, top, 0.9 * (min(x(first + index + width), 100) - left), y.start - top, tip)
     return chart
 
 

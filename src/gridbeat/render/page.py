@@ -33,12 +33,14 @@ def report_page(report: Report, spans: Sequence[Span] = (), rasters: tuple[Raste
             core_columns=summary.CORE_COLUMNS,
             core_rows=summary.core_rows(report),
         )
-    timed = bool(report.cycles)
+    timed, generation = bool(report.cycles), report.generation
+    one_start = not (generation or report.quality)  # a language model starts the chip for every token
     return _render(
         "npu.html",
         **common,
         advice=explain.explain_advice(report),
-        timeline=npu_charts.timeline(report, spans) if timed else None,
+        timeline=npu_charts.timeline(report, spans) if timed and one_start else None,
+        tokens=npu_charts.token_times(report, generation) if generation and generation.decode_cycles else None,
         lost=npu_charts.lost_cycles(report) if timed else None,
         roofline=npu_charts.roofline(report) if timed else None,
         causes={name: explain.CAUSES[name] for name in explain.breakdown(report.layers)},

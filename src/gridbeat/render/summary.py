@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from gridbeat.render.explain import limit_reason
-from gridbeat.render.words import compact, counted, duration, figure, percent, shares, shortened
-from gridbeat.report import Report, SpikingReport
+from gridbeat.render.words import compact, counted, duration, figure, percent, shares, shortened, size
+from gridbeat.report import Generation, Quality, Report, SpikingReport
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,11 @@ def setting(report: Report) -> str:
 
 def scope(report: Report) -> str:
     """What the figures are of."""
+    if generation := report.generation:
+        lengths = f"{counted(generation.prompt_tokens, 'token')} of prompt and {generation.tokens:,} new"
+        return lengths + f": one sequence's share of a batch of {report.batch:,}" * (report.batch > 1)
+    if report.quality:
+        return f"A text of {counted(report.quality.tokens, 'token')}"
     return "One inference" + f": the mean of {report.samples:,} samples" * (report.samples > 1)
 
 
@@ -69,7 +74,33 @@ def figures(report: Report) -> list[Figure]:
     if measured := [layer for layer in report.layers if layer.float_error is not None]:
         worst = max(measured, key=lambda layer: layer.float_error or 0)
         found.append(Figure("Worst error", percent(worst.float_error), f"against float: {shortened(worst.name, 48)}"))
+    found += _generation_figures(report.generation, report) if report.generation else []
+    found += _quality_figures(report.quality) if report.quality else []
     return found + (_spiking_figures(report.spiking, report) if report.spiking else [])
+
+
+def _generation_figures(generation: Generation, report: Report) -> list[Figure]:
+    first, whole = generation.prefill_cycles, ", for the whole batch" * (report.batch > 1)
+    found = [Figure("First token", duration(first, report.chip.clock_mhz), f"{first:,} cycles{whole}")]
+    if (rate := generation.tokens_per_second) and (moved := generation.dram_bytes_per_token):
+        steps = " to ".join(dict.fromkeys(f"{end(generation.decode_cycles):,}" for end in (min, max)))
+        port = size(report.chip.memory.dram_bytes * report.chip.clock_mhz * 1e6)
+        found += [
+            Figure("Tokens a second", figure(rate), f"{steps} cycles a step{whole}"),
+            Figure("Energy a token", f"{figure(generation.energy_per_token_uj or 0)} uJ", "an estimate"),
+            Figure("DRAM traffic", f"{size(moved * rate)}/s", f"{size(moved)} a token; the port gives {port}/s"),
+        ]
+    weights, cache = generation.weight_bytes, generation.cache_bytes
+    return [*found, Figure("DRAM size", size(weights + cache), f"weights {size(weights)}, cache {size(cache)}")]
+
+
+def _quality_figures(quality: Quality) -> list[Figure]:
+    floats = f"{figure(quality.float_perplexity, 4)} in float, over {counted(quality.tokens, 'token')}"
+    return [
+        Figure("Perplexity", figure(quality.perplexity, 4), floats),
+        Figure("KL divergence", f"{quality.kl_divergence:.4f}", "nats a token, from the float model"),
+        Figure("Agreement", percent(quality.top1_agreement), "top-1 is the float model's"),
+    ]
 
 
 def _spiking_figures(spiking: SpikingReport, report: Report) -> list[Figure]:

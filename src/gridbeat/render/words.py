@@ -64,6 +64,12 @@ def duration(cycles: float, clock_mhz: float) -> str:
     return f"{figure(microseconds / size)} {unit}"
 
 
+def size(count: float) -> str:
+    """Of bytes, in powers of a thousand as DRAM's rates are."""
+    power = next((power for power in range(5) if count < 999.5 * 1000**power), 5)
+    return f"{figure(count / 1000**power)} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
+
+
 def shares(parts: dict[str, float], most: int = 4) -> str:
     """The largest parts of a whole: "dram 61%, buffer 20%"."""
     total = sum(parts.values())

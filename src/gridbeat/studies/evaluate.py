@@ -9,6 +9,7 @@ from gridbeat.render.explain import main_losses
 from gridbeat.report import Report
 from gridbeat.samples.loading import load_spikes
 from gridbeat.studies.plan import Point
+from gridbeat.studies.table import GENERATION_FIGURES
 from gridbeat.studies.version import this_version
 
 Figures = dict[str, Any]
@@ -40,6 +41,8 @@ def _report(point: Point) -> Report:
         program = api.compile(subject.path, chip, **options)
         samples = load_spikes(subject.samples, program.inputs, options.get("bin_us"))
         return program.run(samples.x, labels=samples.labels).report
+    if subject.kind is Kind.LANGUAGE:
+        return api.estimate(subject.path, chip, **options)
     importing = {name: options.pop(name) for name in IMPORTING if name in options}
     key = f"{subject.digest} {importing}"
     if (model := _models.get(key)) is None:
@@ -63,4 +66,5 @@ def _figures(report: Report) -> Figures:
         "host_layers": None if report.spiking else sum(layer.kind == "host" for layer in report.layers),
         "baseline_cycles": report.baseline_cycles and round(report.baseline_cycles / report.samples),
         "accuracy": report.accuracy,
+        **{name: getattr(report.generation, name, None) for name in GENERATION_FIGURES},
     }

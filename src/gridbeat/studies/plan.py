@@ -20,7 +20,10 @@ from gridbeat.render.words import printable
 from gridbeat.samples.events import recording_files
 
 MAX_POINTS = 100_000
-VARIABLE_OPTIONS = ("allocation", "depthwise", "fusion", "batch", "placement", "reset", "dt", "bin_us")
+VARIABLE_OPTIONS = (
+    "allocation", "depthwise", "fusion", "batch", "placement", "reset", "dt", "bin_us",
+    "precision", "context", "prompt_tokens", "tokens",
+)  # fmt: skip
 AUTOMATIC = "auto"
 """The value of `depthwise` that leaves the choice to the compiler."""
 
@@ -189,13 +192,25 @@ def _subjects(models: api.PathLike | Sequence[api.PathLike], samples: Path | Non
         raise InputError(
             "a sweep takes --input for spiking networks alone: their cycles depend on it, and the NPU's do not"
         )
-    names = [path.name for path in kinds]
+    found = {path: _name_and_file(path, kind) for path, kind in kinds.items()}
+    names = [name for name, _ in found.values()]
     subjects = []
     for path, kind in kinds.items():
         own = samples if kind is Kind.SPIKING else None
-        name = path.name if names.count(path.name) == 1 else str(path)
-        subjects.append(Subject(name, kind, path, own, _digest(path) + (_digest(own) if own else "")))
+        name, file = found[path]
+        name = name if names.count(name) == 1 else str(path)
+        subjects.append(Subject(name, kind, file, own, _digest(file) + (_digest(own) if own else "")))
     return subjects
+
+
+def _name_and_file(path: Path, kind: Kind) -> tuple[str, Path]:
+    """Of a language model, the workers need only its config."""
+    if kind is not Kind.LANGUAGE:
+        return path.name, path
+    from gridbeat.npu.frontend.checkpoint import Checkpoint
+
+    checkpoint = Checkpoint(str(path))
+    return checkpoint.name, checkpoint.config_file
 
 
 def _digest(path: Path) -> str:

@@ -12,12 +12,15 @@ from typing import Any
 
 from gridbeat.errors import InputError
 from gridbeat.files import replacing, writing
+from gridbeat.options import Kind
 from gridbeat.render.words import printable
 from gridbeat.studies.plan import Point, Space
 from gridbeat.studies.version import FIRST_RELEASE, this_version
 
 Row = dict[str, Any]
 
+GENERATION_FIGURES = ("time_to_first_token_ms", "tokens_per_second", "energy_per_token_uj")
+"""A file has these columns only if it has a language model."""
 FIGURES: dict[str, type] = {
     "cycles": int,
     "time_us": float,
@@ -28,6 +31,7 @@ FIGURES: dict[str, type] = {
     "host_layers": int,
     "baseline_cycles": int,
     "accuracy": float,
+    **dict.fromkeys(GENERATION_FIGURES, float),
 }
 ALWAYS_GIVEN = ("cycles", "time_us", "energy_uj", "area_mm2")
 LAST_COLUMNS = ("pareto", "error", "point", "version", "unmet")
@@ -51,7 +55,9 @@ class Table:
         """Rows left out of those, since a figure is no longer a plain number."""
         self.rehashed = 0
         """Rows of another version that were known by their values alone."""
-        self._own = ["model", *space.axes, *FIGURES, *LAST_COLUMNS]
+        generates = any(subject.kind is Kind.LANGUAGE for subject in space.subjects)
+        self._figures = {name: kind for name, kind in FIGURES.items() if generates or name not in GENERATION_FIGURES}
+        self._own = ["model", *space.axes, *self._figures, *LAST_COLUMNS]
         self._header: list[str] = []
         self._delimiter, self._decimal_comma = ",", False
         self._above = ""
@@ -158,7 +164,7 @@ class Table:
         self._stored[point.key] = cells
         self.rehashed += point.key != named["point"].lower()
         try:
-            figures = {name: self._value(named[name], kind) for name, kind in FIGURES.items()}
+            figures = {name: self._value(named[name], kind) for name, kind in self._figures.items()}
             if not named["error"] and any(figures[name] is None for name in ALWAYS_GIVEN):
                 raise ValueError
         except (KeyError, ValueError):

@@ -22,7 +22,7 @@ from gridbeat.npu.legalise.decoder import EMBEDDINGS, decoder_graph, logits_of
 from gridbeat.npu.listing import listing
 from gridbeat.npu.quantise.decoder import QuantisedDecoder
 from gridbeat.npu.reporting import chip_notes
-from gridbeat.options import checked
+from gridbeat.options import MOST_TOKENS, checked
 from gridbeat.report import Generated, Report, Result, Verdict
 
 BACKENDS = ("sim", "reference", "rtl", "float")
@@ -61,6 +61,15 @@ class LanguageProgram:
             report.warnings.append(f"The model was made for {trained.tokens:,} tokens ({trained.setting}), not more.")
         return report
 
+    def prepare(
+        self, prompt: Any, tokens: int | None = None, *, chat: bool | None = None, progress: Progress | None = None
+    ) -> tuple[list[int], int]:
+        """The start of `generate`: its prompt's ids and its most new tokens. `progress` is told of layers quantised."""
+        ids = self._tokens(prompt, "the prompt", self._options.chat if chat is None else chat)
+        tokens = self._new_tokens(len(ids), tokens)
+        self._make_ready(len(ids), tokens, progress)
+        return ids, tokens
+
     def generate(
         self,
         prompt: Any,
@@ -72,13 +81,10 @@ class LanguageProgram:
         seed: int = 0,
         ignore_eos: bool = False,
         on_text: Callable[[str], None] | None = None,
-        progress: Progress | None = None,
     ) -> Generated:
-        """Up to `tokens` new ones. `on_text` gets the text as it comes, and `progress` is told of layers quantised."""
+        """Up to `tokens` new ones, ending at the model's end of text. `on_text` gets the text as it comes."""
         sampler = Sampler(temperature, top_p, seed)
-        ids = self._tokens(prompt, "the prompt", self._options.chat if chat is None else chat)
-        tokens = self._new_tokens(len(ids), tokens)
-        self._prepare(len(ids), tokens, progress)
+        ids, tokens = self.prepare(prompt, tokens, chat=chat)
         stops = frozenset() if ignore_eos else self._checkpoint.stop_tokens
         tokenizer, text = self._checkpoint.tokenizer, ""
         new: list[int] = []
@@ -108,7 +114,7 @@ class LanguageProgram:
         if backend == "float":
             self._make_room(len(ids), 1, (self._decoder.longest,))
             return np.concatenate([logits for _, logits in self._float_logits(ids)])
-        self._prepare(len(ids), 1)
+        self._make_ready(len(ids), 1)
         if backend == "sim":
             return self._simulate(ids, 0, "all")
         if backend == "reference":
@@ -127,7 +133,7 @@ class LanguageProgram:
         if len(ids) < 2:
             raise InputError("the text is one token, so there is nothing to predict; give a longer one")
         size, comparer, runs = min(self._context_for(1), len(ids) - 1), Comparer(), []
-        self._prepare(size, 1)
+        self._make_ready(size, 1)
         for start in range(0, len(ids) - 1, size):
             window = ids[start : start + size + 1]
             expected = (row for _, rows in self._float_logits(window[:-1]) for row in rows)
@@ -141,10 +147,15 @@ class LanguageProgram:
         report = self._judged(with_runs(self._report(), self._driver, runs), comparer)
         return Result({"loss": np.array(comparer.losses, np.float32)}, report)
 
-    def verify(self, ids: Any) -> Verdict:
-        """On the simulator and the Verilog, prefills all the tokens but the last, and then decodes that one."""
-        ids = self._tokens(ids, "the text")
-        self._prepare(len(ids), 1)
+    def verify(self, ids: Any, *, limit: int | None = None) -> Verdict:
+        """On the simulator and the Verilog, prefills all the tokens but the last, and then decodes that one.
+
+        It takes the first `limit` tokens. With None as the text, they are seeded random ones.
+        """
+        if ids is None:
+            ids = np.random.default_rng(0).integers(self._decoder.vocabulary, size=min(limit or 1, MOST_TOKENS))
+        ids = self._tokens(ids, "the text")[:limit]
+        self._make_ready(len(ids), 1)
         earlier = self._driver.compare(self._inputs(ids[:-1]), 0, "last")[1] if ids[:-1] else None
         outputs, mismatch = self._driver.compare(self._inputs(ids[-1:]), len(ids) - 1, "last")
         report = with_generation(self._report(), self._driver, max(len(ids) - 1, 1), min(len(ids), 2))
@@ -184,7 +195,7 @@ class LanguageProgram:
         if (context := self._context_for(positions)) != self._context:
             self._driver, self._context = Driver(self._graph, self.chip, context, self._options.batch), context
 
-    def _prepare(self, prompt: int, tokens: int, progress: Progress | None = None) -> None:
+    def _make_ready(self, prompt: int, tokens: int, progress: Progress | None = None) -> None:
         if self._options.batch > 1:
             raise InputError("--batch is for estimates: a language model runs one text at a time; leave it out")
         self._make_room(prompt, tokens, (self._decoder.longest,))

@@ -18,6 +18,7 @@ class Checkpoint:
     def __init__(self, source: str) -> None:
         self._folder = Folder(source)
         self.name = self._folder.name
+        self.config_file = self._folder.config_file
         self.decoder, self.warnings = read_config(self._folder)
 
     @cached_property

@@ -28,17 +28,26 @@ class Folder:
         self._config = Path(source).name if os.path.isfile(source) else "config.json"
         self.place = source if self._repository is not None else str(self._path)
         self.name = self._repository or self._path.resolve().name
+        if self._config != "config.json":
+            self.name = Path(source).stem
         self.config_place = f"{self.place}/{self._config}"
+        self._downloads: dict[str, Path | None] = {}
 
     def find(self, name: str) -> Path | None:
         if self._repository is not None:
-            return self._download(self._repository, name)
+            if name not in self._downloads:
+                self._downloads[name] = self._download(self._repository, name)
+            return self._downloads[name]
         return self._path / name if (self._path / name).is_file() else None
 
-    def config(self) -> dict[str, Any]:
-        if (config := self.json(self._config)) is None:
+    @property
+    def config_file(self) -> Path:
+        if (path := self.find(self._config)) is None:
             raise ModelError(f"{self.place}: it has no config.json, so it is not a Hugging Face checkpoint")
-        return config
+        return path
+
+    def config(self) -> dict[str, Any]:
+        return self.json(self.config_file.name) or {}
 
     def json(self, name: str) -> dict[str, Any] | None:
         if (path := self.find(name)) is None:
