@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from gridbeat.npu.model import Model
     from gridbeat.npu.program import NpuProgram
     from gridbeat.report import Report
-    from gridbeat.spiking.program import SpikingProgram
 
 PathLike = str | os.PathLike[str]
 ChipLike = PathLike | Chip | Config
@@ -70,9 +69,7 @@ def _load_module(module: Any, options: dict[str, Any], calibration: Any = None) 
     return open_model(Path(type(module).__name__), ImportOptions.parse(options), content)
 
 
-def compile(
-    model: PathLike | Model, chip: ChipLike = "edge", **options: Any
-) -> NpuProgram | LanguageProgram | SpikingProgram:
+def compile(model: PathLike | Model, chip: ChipLike = "edge", **options: Any) -> Any:
     """A program for the chip, from a model's file, a model from `load_model`, a `torch.nn.Module` or a `nir.NIRGraph`.
 
     Options are named like the flags. For the NPU: `calibration`, `allocation`, `depthwise`, `fusion`, `baseline`,

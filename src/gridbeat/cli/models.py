@@ -103,6 +103,7 @@ def verify(
     """
     from gridbeat.cli.job import prepare
     from gridbeat.cli.output import progress_bar, staged, write_result
+    from gridbeat.report import Span
 
     inputs = _inputs(model, chip, samples)
     with staged(_outputs(model, reports, output, None), [*inputs, vcd]) as files:
@@ -110,7 +111,7 @@ def verify(
         with staged({"vcd": vcd}, inputs) as waves, progress_bar("building and comparing") as progress:
             if kind_of(model) is Kind.LANGUAGE:
                 verdict = LanguageJob(model, chip, samples, npu, spiking, trace=reports.trace, vcd=vcd).verify()
-                result, notes, timeline = verdict.result, [], list
+                result, notes, timeline = verdict.result, [], lambda: list[Span]()
             else:
                 job = prepare(model, chip, samples, npu, spiking, "any samples")
                 with job.blaming_samples():

@@ -68,6 +68,10 @@ class Driver:
             self._work[key] = ChipWork(self.binary(run))
         return self._work[key].added_to(model_work(self._dram, *run), self._digits)
 
+    def least_dram_bytes(self, run: Run) -> list[int]:
+        """Each layer's. The run need not fit the buffer."""
+        return [layer.least_dram_bytes for layer in model_work(self._dram, *run)]
+
     def simulate(self, inputs: Values, position: int = 0, wanted: Literal["all", "last"] = "all") -> dict[str, Array]:
         """Inputs and outputs are (sequences, tokens, channels). The caches must hold all earlier positions."""
         return self._execute(inputs, position, wanted, on_verilog=False)[0]

@@ -27,7 +27,7 @@ CAUSES = {
     ),
     "buffer": Cause("buffer port", "the arrays wait for their ports to the shared buffer"),
     "dram": Cause("DRAM", "the arrays wait for weights or activations to cross the DRAM port"),
-    "vector": Cause("vector unit", "pooling, adds, copies and activation functions run outside the arrays"),
+    "vector": Cause("vector unit", "pooling, adds, copies, norms and activation functions run outside the arrays"),
     "control": Cause("control", "the control processor fetches and issues instructions"),
 }
 NOTABLE_SHARE = 0.15

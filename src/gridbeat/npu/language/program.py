@@ -16,7 +16,7 @@ from gridbeat.npu.graph import Array
 from gridbeat.npu.graph.wide.reference import Interpreter
 from gridbeat.npu.language.options import LanguageOptions, calibration_tokens
 from gridbeat.npu.language.quality import Comparer, quality_warnings
-from gridbeat.npu.language.reporting import with_generation, with_runs
+from gridbeat.npu.language.reporting import with_generation, with_texts
 from gridbeat.npu.language.sampling import Sampler
 from gridbeat.npu.legalise.decoder import EMBEDDINGS, decoder_graph, logits_of
 from gridbeat.npu.listing import listing
@@ -84,22 +84,23 @@ class LanguageProgram:
     ) -> Generated:
         """Up to `tokens` new ones, ending at the model's end of text. `on_text` gets the text as it comes."""
         sampler = Sampler(temperature, top_p, seed)
-        ids, tokens = self.prepare(prompt, tokens, chat=chat)
+        ids, most = self.prepare(prompt, tokens, chat=chat)
         stops = frozenset() if ignore_eos else self._checkpoint.stop_tokens
-        tokenizer, text = self._checkpoint.tokenizer, ""
         new: list[int] = []
         logits: list[Array] = []
-        finished = False
-        while not finished:
-            unseen = new[-1:] or ids
-            logits.append(self._simulate(unseen, len(ids) + len(new) - len(unseen), "last")[-1])
-            new.append(sampler(logits[-1]))
-            finished = len(new) == tokens or new[-1] in stops
-            so_far = tokenizer.continuation(ids, new) if tokenizer else ""
-            if finished or not so_far.endswith("\N{REPLACEMENT CHARACTER}"):  # a character can span tokens
-                if on_text and so_far[len(text) :]:
-                    on_text(so_far[len(text) :])
-                text = so_far
+
+        def choosing() -> Iterator[int]:
+            while len(new) < most and not stops.intersection(new[-1:]):
+                unseen = new[-1:] or ids
+                logits.append(self._simulate(unseen, len(ids) + len(new) - len(unseen), "last")[-1])
+                new.append(sampler(logits[-1]))
+                yield new[-1]
+
+        tokenizer, text = self._checkpoint.tokenizer, ""
+        for piece in tokenizer.pieces(ids, choosing()) if tokenizer else ("" for _ in choosing()):
+            text += piece
+            if on_text:
+                on_text(piece)
         comparer = Comparer()
         for first, expected in self._float_logits([*ids, *new[:-1]], len(ids) - 1):
             own = slice(first, first + len(expected))
@@ -132,19 +133,19 @@ class LanguageProgram:
         ids = self._tokens(text, "the text")[: None if limit is None else limit + 1]
         if len(ids) < 2:
             raise InputError("the text is one token, so there is nothing to predict; give a longer one")
-        size, comparer, runs = min(self._context_for(1), len(ids) - 1), Comparer(), []
+        size, comparer, lengths = min(self._context_for(1), len(ids) - 1), Comparer(), []
         self._make_ready(size, 1)
         for start in range(0, len(ids) - 1, size):
             window = ids[start : start + size + 1]
+            lengths.append(len(window) - 1)
             expected = (row for _, rows in self._float_logits(window[:-1]) for row in rows)
             for run in self._driver.runs(len(window) - 1):
                 logits = self._simulate(window[run.position :][: run.tokens], run.position, "all")
                 floats = np.stack([next(expected) for _ in logits])
                 comparer.add(logits, floats, window[run.position + 1 :][: run.tokens])
-                runs.append(run)
                 if progress:
                     progress(len(comparer.losses), len(ids) - 1)
-        report = self._judged(with_runs(self._report(), self._driver, runs), comparer)
+        report = self._judged(with_texts(self._report(), self._driver, lengths), comparer)
         return Result({"loss": np.array(comparer.losses, np.float32)}, report)
 
     def verify(self, ids: Any, *, limit: int | None = None) -> Verdict:

@@ -31,11 +31,15 @@ class Comparer:
         count = len(self.losses)
         return Quality(
             tokens=count,
-            perplexity=np.exp(min(np.mean(self.losses), LARGEST_LOSS)),
-            float_perplexity=np.exp(min(np.mean(self._float_losses), LARGEST_LOSS)),
+            perplexity=_perplexity(self.losses),
+            float_perplexity=_perplexity(self._float_losses),
             kl_divergence=max(self._divergence / count, 0),
             top1_agreement=self._agreed / count,
         )
+
+
+def _perplexity(losses: Sequence[float]) -> float:
+    return float(np.exp(np.minimum(np.mean(losses), LARGEST_LOSS)))
 
 
 def _logs(logits: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Literal
 
 from gridbeat.chip import Chip
 from gridbeat.costs.energy import priced
@@ -10,16 +11,17 @@ from gridbeat.npu.reporting import with_totals
 from gridbeat.report import Generation, LayerReport, Report
 
 
-def with_runs(report: Report, driver: Driver, runs: Sequence[Run]) -> Report:
-    return _with_layers(report, [driver.layers(run) for run in runs])
+def with_texts(report: Report, driver: Driver, lengths: Sequence[int]) -> Report:
+    """Each token of each text gives its logits."""
+    return _with_layers(report, [_prefill(driver, tokens, "all", report.chip) for tokens in lengths])
 
 
 def with_generation(report: Report, driver: Driver, prompt_tokens: int, tokens: int) -> Report:
     """The prompt gives the first new token. Each of the others takes one run."""
-    prefill = [driver.layers(run) for run in driver.runs(prompt_tokens, 0, "last")]
+    prefill = _prefill(driver, prompt_tokens, "last", report.chip)
     positions = range(prompt_tokens, prompt_tokens + tokens - 1)
     decode = [driver.layers(run) for position in positions for run in driver.runs(1, position, "last")]
-    prefill_cycles, decode_cycles = sum(map(_cycles, prefill)), list(map(_cycles, decode))
+    prefill_cycles, decode_cycles = _cycles(prefill), list(map(_cycles, decode))
     hertz, decoded = report.chip.clock_mhz * 1e6, len(decode) * report.batch
     generation = Generation(
         prompt_tokens=prompt_tokens,
@@ -36,7 +38,15 @@ def with_generation(report: Report, driver: Driver, prompt_tokens: int, tokens: 
         generation.energy_per_token_uj = (decoding.energy_uj or 0) / decoded
         moved = decoding.events["dram_read_bytes"] + decoding.events["dram_write_bytes"]
         generation.dram_bytes_per_token = round(moved / decoded)
-    return _with_layers(report, prefill + decode).model_copy(update={"generation": generation})
+    return _with_layers(report, [prefill, *decode]).model_copy(update={"generation": generation})
+
+
+def _prefill(driver: Driver, tokens: int, wanted: Literal["all", "last"], chip: Chip) -> list[LayerReport]:
+    """How the tokens are cut into runs is the compiler's choice, so the limit is that of one run."""
+    layers = [_summed(own, chip) for own in zip(*map(driver.layers, driver.runs(tokens, 0, wanted)), strict=True)]
+    for layer, least in zip(layers, driver.least_dram_bytes(Run(tokens, 0, wanted)), strict=True):
+        layer.least_dram_bytes = least
+    return layers
 
 
 def _cycles(layers: Sequence[LayerReport]) -> int:

@@ -21,7 +21,8 @@ class Sampler:
             raise InputError(f"--top-p cannot be {top_p!r}; give a share above 0, up to 1")
         if not isinstance(seed, Integral) or seed < 0:
             raise InputError(f"--seed cannot be {seed!r}; give a whole number, 0 or more")
-        self._temperature, self._top_p, self._random = temperature, top_p, np.random.default_rng(seed)
+        self._temperature, self._top_p = float(temperature), float(top_p)
+        self._random: np.random.Generator = np.random.default_rng(int(seed))
 
     def __call__(self, logits: Array) -> int:
         if not self._temperature:

@@ -35,7 +35,7 @@ ACTIVATIONS: dict[str, Activation] = {
     "gelu_pytorch_tanh": "gelu_tanh",
     "relu": "relu",
 }
-NEUTRAL = {
+NEUTRAL: dict[str, object] = {
     "*quantization_config": None,
     "add_cross_attention": False,
     "is_encoder_decoder": False,

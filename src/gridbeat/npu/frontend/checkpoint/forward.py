@@ -63,14 +63,14 @@ class FloatModel:
         return means.reshape(len(means), -1)
 
     def activated(self, up: Floats) -> Floats:
-        from scipy.special import ndtr
-
         x = up[:, : self._decoder.mlp_width]
         match self._decoder.activation:
             case "silu":
                 x = x * (0.5 + 0.5 * np.tanh(0.5 * x))
             case "gelu":
-                x = x * ndtr(x)
+                from scipy.special import ndtr  # slow to import
+
+                x = x * ndtr(x).astype(np.float32)
             case "gelu_tanh":
                 x = x * (0.5 + 0.5 * np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
             case "relu":

@@ -1,7 +1,7 @@
 """Text to tokens and back, and the chat template."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NoReturn
@@ -30,10 +30,21 @@ class Tokenizer:
             raise InputError("the text has bytes that are not UTF-8; convert it") from None
         return list(self._tokenizer.encode(self._as_chat(text) if chat else text, add_special_tokens=not chat).ids)
 
-    def continuation(self, before: Sequence[int], ids: Sequence[int]) -> str:
-        """The text that `ids` add. A token's leading space can depend on what comes before it."""
-        start, whole = self._tokenizer.decode(list(before)), self._tokenizer.decode([*before, *ids])
-        return str(whole[len(start) :] if whole.startswith(start) else self._tokenizer.decode(list(ids)))
+    def pieces(self, prompt: Sequence[int], tokens: Iterable[int]) -> Iterator[str]:
+        """The text of `tokens` as they come. A character that spans tokens waits for the last of them."""
+        before, waiting = list(prompt), []
+        for token in tokens:
+            waiting.append(token)
+            if (piece := self._added(before, waiting)) and not piece.endswith("\N{REPLACEMENT CHARACTER}"):
+                yield piece
+                before, waiting = waiting, []
+        if piece := self._added(before, waiting):
+            yield piece
+
+    def _added(self, before: list[int], ids: list[int]) -> str:
+        """A token's leading space can depend on what comes before it."""
+        start, whole = self._tokenizer.decode(before), self._tokenizer.decode(before + ids)
+        return str(whole[len(start) :] if whole.startswith(start) else self._tokenizer.decode(ids))
 
     def _as_chat(self, message: str) -> str:
         from jinja2.sandbox import ImmutableSandboxedEnvironment
