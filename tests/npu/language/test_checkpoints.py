@@ -1,9 +1,11 @@
 """Reading checkpoints, against what transformers gives for the same files."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from huggingface_hub.errors import LocalEntryNotFoundError
 from support.checkpoints import (
     CONFIGS,
     GPT2,
@@ -142,3 +144,21 @@ def test_an_estimate_from_the_hub_downloads_only_the_config(tmp_path, monkeypatc
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     assert reported("estimate", "hf:owner/model")["model"] == "owner/model"
     assert asked == [("owner/model", "config.json")]
+
+
+@pytest.mark.parametrize("status", [404, 503])
+def test_a_mirrors_404_is_a_file_that_is_not_there_and_its_other_failures_are_named(tmp_path, monkeypatch, status):
+    def download(repository, name):
+        if (tmp_path / name).exists():
+            return tmp_path / name
+        cause = OSError(f"status {status}")
+        cause.response = SimpleNamespace(status_code=status)
+        raise LocalEntryNotFoundError("not in the cache") from cause
+
+    write_checkpoint(tmp_path, LLAMA, shards=2)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    arguments = "generate", "hf:owner/model", "--prompt", "a", "--chat", "--tokens", 1
+    if status == 404:
+        assert reported(*arguments)["generation"]["tokens"] == 1
+    else:
+        assert "cannot download chat_template.jinja (status 503)" in refusal(*arguments)

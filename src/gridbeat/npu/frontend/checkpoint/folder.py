@@ -2,6 +2,7 @@
 
 import json
 import os
+from http import HTTPStatus
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -43,7 +44,7 @@ class Folder:
     @property
     def config_file(self) -> Path:
         if (path := self.find(self._config)) is None:
-            raise ModelError(f"{self.place}: it has no config.json, so it is not a Hugging Face checkpoint")
+            raise ModelError(f"{self.place}: found no config.json there; check the name of the checkpoint")
         return path
 
     def config(self) -> dict[str, Any]:
@@ -64,8 +65,6 @@ class Folder:
         hub, errors = library("huggingface_hub"), library("huggingface_hub.errors")
         try:
             return Path(hub.hf_hub_download(repository, name))
-        except errors.RemoteEntryNotFoundError:
-            return None
         except errors.HFValidationError:
             cause = f"that is not a model's name; write {HUB}OWNER/NAME"
         except errors.GatedRepoError:
@@ -73,7 +72,10 @@ class Folder:
         except errors.RepositoryNotFoundError:
             cause = "the Hub has no such model; check the name, or run `hf auth login` if it is private"
         except (errors.LocalEntryNotFoundError, errors.HTTPError) as error:
-            if hub.try_to_load_from_cache(repository, name) is not None:  # offline, and known not to exist
+            # A mirror's 404 is not the library's "no such entry". Offline, the cache knows what did not exist.
+            responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+            missing = any(each is not None and each.status_code == HTTPStatus.NOT_FOUND for each in responses)
+            if missing or hub.try_to_load_from_cache(repository, name) is not None:
                 return None
             reason = str(error.__cause__ or error).strip().partition("\n")[0]
             cause = f"cannot download {name} ({reason}); check the name and the connection, or give a folder"

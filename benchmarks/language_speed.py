@@ -1,0 +1,49 @@
+"""SmolLM2's cycles on `edge`, what simulating it costs, and what estimating a model of 70 billion weights costs."""
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from measuring import measured
+
+import gridbeat
+
+MODEL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
+COMMAND = sys.executable, "-m", "gridbeat"
+LARGE = {
+    "model_type": "llama",
+    "hidden_size": 8192,
+    "intermediate_size": 28_672,
+    "num_hidden_layers": 80,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 8,
+    "vocab_size": 128_256,
+    "max_position_embeddings": 8192,
+}
+TOKENS = 64
+
+
+def main() -> None:
+    for precision, dram_bytes in ("w8a16", 16), ("w4a16", 16), ("w8a16", 64):
+        program = gridbeat.compile(
+            MODEL, gridbeat.load_chip("edge", {"memory.dram_bytes": dram_bytes}), precision=precision
+        )
+        prefill, [token] = program.estimate(256, 1).cycles, program.estimate(255, 2).generation.decode_cycles
+        print(f"{precision}, dram_bytes {dram_bytes}: prefill of 256 {prefill:,} cycles; position 255 {token:,}")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["GRIDBEAT_CACHE"] = folder
+        for precision in "w8a16", "w4a16":
+            generate = *COMMAND, "generate", MODEL, "--prompt", "The capital of France is", "--precision", precision
+            first, short, long = (measured([*generate, "--ignore-eos", "--tokens", n]) for n in (1, 1, 1 + TOKENS))
+            print(f"{precision}: one token {first} the first time, then {short}")
+            print(
+                f"{precision}: {TOKENS / (long.cpu - short.cpu):.1f} more tokens a CPU second, {long.megabytes:.0f} MB"
+            )
+        Path(folder, "config.json").write_text(json.dumps(LARGE))
+        print("70B:", measured([*COMMAND, "estimate", folder, "--prompt-tokens", 2048, "--tokens", 256]))
+
+
+if __name__ == "__main__":
+    main()
