@@ -73,6 +73,12 @@ def explain_model(report: Report) -> list[str]:
     if not report.cycles or not losses:
         return []
     sentences = []
+    if (generation := report.generation) and generation.dram_bytes_per_token:
+        moved, steps = generation.dram_bytes_per_token * report.batch, generation.decode_cycles
+        share = moved / report.chip.memory.dram_bytes * len(steps) / sum(steps)
+        sentences.append(
+            f"A step of decoding moves {compact(moved)} bytes: the DRAM port is busy for {share:.0%} of it."
+        )
     if report.macs:
         ideal = report.macs / pe_count(report.chip)
         sentences.append(
