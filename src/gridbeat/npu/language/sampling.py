@@ -1,7 +1,5 @@
 """Choosing the next token from its logits."""
 
-from numbers import Integral, Real
-
 import numpy as np
 
 from gridbeat.errors import InputError
@@ -15,14 +13,13 @@ class Sampler:
     """
 
     def __init__(self, temperature: float, top_p: float, seed: int) -> None:
-        if not (isinstance(temperature, Real) and 0 <= temperature < np.inf):
+        if not (isinstance(temperature, int | float) and 0 <= temperature < np.inf):
             raise InputError(f"--temperature cannot be {temperature!r}; give 0 or more")
-        if not (isinstance(top_p, Real) and 0 < top_p <= 1):
+        if not (isinstance(top_p, int | float) and 0 < top_p <= 1):
             raise InputError(f"--top-p cannot be {top_p!r}; give a share above 0, up to 1")
-        if not isinstance(seed, Integral) or seed < 0:
+        if not isinstance(seed, int) or seed < 0:
             raise InputError(f"--seed cannot be {seed!r}; give a whole number, 0 or more")
-        self._temperature, self._top_p = float(temperature), float(top_p)
-        self._random: np.random.Generator = np.random.default_rng(int(seed))
+        self._temperature, self._top_p, self._random = temperature, top_p, np.random.default_rng(seed)
 
     def __call__(self, logits: Array) -> int:
         if not self._temperature:

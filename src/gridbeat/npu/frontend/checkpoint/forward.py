@@ -8,6 +8,7 @@ import numpy as np
 from gridbeat.npu.frontend.checkpoint.decoder import Decoder, Dense, Norm
 from gridbeat.npu.frontend.checkpoint.rotary import turning
 from gridbeat.npu.frontend.checkpoint.weights import Weights
+from gridbeat.npu.graph.arithmetic import Array
 from gridbeat.npu.graph.floats import Floats
 
 
@@ -63,14 +64,14 @@ class FloatModel:
         return means.reshape(len(means), -1)
 
     def activated(self, up: Floats) -> Floats:
-        x = up[:, : self._decoder.mlp_width]
+        x: Array = up[:, : self._decoder.mlp_width]
         match self._decoder.activation:
             case "silu":
                 x = x * (0.5 + 0.5 * np.tanh(0.5 * x))
             case "gelu":
                 from scipy.special import ndtr  # slow to import
 
-                x = x * ndtr(x).astype(np.float32)
+                x = x * ndtr(x)
             case "gelu_tanh":
                 x = x * (0.5 + 0.5 * np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
             case "relu":
