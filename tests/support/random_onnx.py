@@ -166,6 +166,8 @@ class Grower:
         if self.net.opset >= 18 and self.pick(0, 1):
             axes = self.pick(axes[2:], axes[:1:-1], [-1])
             given |= {"axes": axes} | self.pick({}, {"antialias": 1}, {"keep_aspect_ratio_policy": "not_larger"}, {})
+            if "keep_aspect_ratio_policy" in given:  # onnxruntime then ignores a negative axis
+                given["axes"] = [axis % len(shape) for axis in axes]
         operands = self.pick([[scales[axis] for axis in axes]], [np.float32([]), [sizes[axis] for axis in axes]])
         return self.net.Resize(x, np.float32([]) if self.net.opset < 13 else "", *operands, **given)
 

@@ -224,3 +224,12 @@ def test_an_output_that_cannot_be_had_is_refused_with_a_cut_that_runs(net, tmp_p
     message, _, advice = refusal(*arguments).partition("To end the model before it, give ")
     assert advice and "fault" not in message
     printed(*arguments, *shlex.split(advice))
+
+
+def test_a_resize_that_keeps_its_aspect_ratio_takes_a_negative_axis(net, tmp_path):
+    resized = net.Resize(net.input(1, 4, 4), "", "", [8], axes=[-1], keep_aspect_ratio_policy="not_larger")
+    path, (x,) = net.save(net.Neg(resized)), net.samples()
+    np.save(tmp_path / "x.npy", x)
+    report = reported("run", path, "--input", tmp_path / "x.npy", "--output", tmp_path / "y.npz", "--strict")
+    assert_close(*np.load(tmp_path / "y.npz").values(), -x.repeat(2, axis=-1), steps=2)
+    assert any("ignores the negative axes" in note for note in report["notes"])

@@ -71,6 +71,7 @@ class _Untouched:
     def __init__(self, model: onnx.ModelProto, folder: Path, inputs: list[str]) -> None:
         self._model, self._folder, self.inputs = model, folder, inputs
         self._outputs = [output.name for output in model.graph.output]
+        self._misread = next(filter(rewrites.is_misread_resize, map(Node, model.graph.node)), None)
 
     @cached_property
     def _session(self) -> Any:
@@ -79,6 +80,8 @@ class _Untouched:
         return start(self._model, self._folder.absolute())
 
     def run(self, feeds: dict[str, Array]) -> dict[str, Array]:
+        if self._misread:
+            raise ModelError(f"onnxruntime ignores the negative axes of {self._misread}")
         with explained(lambda reason: reason):
             results = self._session.run(self._outputs, {name: feeds[name] for name in self.inputs})
         return dict(zip(self._outputs, results, strict=True))
@@ -141,6 +144,8 @@ def _add_graph(builder: NetworkBuilder, tensors: Tensors, graph: onnx.GraphProto
 
 
 def _add_node(builder: NetworkBuilder, node: Node) -> None:
+    if rewrites.is_misread_resize(node):
+        node = rewrites.with_axes_from_the_front(builder, node)
     rewrite = REWRITES.get(node.op)
     try:
         if rewrite:

@@ -180,6 +180,21 @@ def _in_planes(builder: NetworkBuilder, node: Node, op: str, operands: list[str]
     return builder.emit("Transpose", [result], node.name, perm=[0, *range(2, last + 1), 1])
 
 
+def is_misread_resize(node: Node) -> bool:
+    """Beside a policy for the aspect ratio, onnxruntime leaves a negative axis at its old size."""
+    if node.op != "Resize" or node.attributes.get("keep_aspect_ratio_policy", "stretch") == "stretch":
+        return False
+    return min(node.attributes.get("axes", []), default=0) < 0
+
+
+def with_axes_from_the_front(builder: NetworkBuilder, node: Node) -> Node:
+    builder.check(node)
+    rank = len(builder.values[node.inputs[0]].shape)
+    given = dict(node.attributes)
+    given["axes"] = [axis + rank * (axis < 0) for axis in given["axes"]]
+    return Node(onnx.helper.make_node(node.op, node.inputs, node.outputs, node.name, **given))
+
+
 def _standard(builder: NetworkBuilder, node: Node) -> bool:
     """onnxruntime's own copies of QuantizeLinear and DequantizeLinear differ only in taking more types."""
     codes = node.input(0 if node.proto.op_type == "DequantizeLinear" else 2)
