@@ -90,7 +90,9 @@ class RandomFloatWork:
     def fills(self):
         g, words = self.g, self.g.slot_words
         yield machine.Fill(length=100, step=1, waits=ALL)
-        yield machine.Gather(rows=g.rows, taps=40, span=g.rows + 40, x_limit=999, width=999, height=1)
+        yield machine.Gather(
+            rows=g.rows, taps=min(40, g.row_entries), span=g.rows + 40, x_limit=999, width=999, height=1
+        )
         yield machine.Fill(length=self.pick(1, g.cols), step=3, transpose=True)
         for target in 0, self.ENTRIES // 2:
             runs = {"runs": 2, "run_stride": self.pick(0, 9) * 4, "length": 6 * g.float_slots, "step": words}
