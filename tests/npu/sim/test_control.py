@@ -8,6 +8,7 @@ import pytest
 from support.assembly import DRAM_BYTES, GEOMETRIES, WIDE_GEOMETRIES, Bench, assemble, geometry, raw_binary, share
 from support.transfers import whole_words
 
+from gridbeat.errors import FitError
 from gridbeat.npu import machine
 from gridbeat.npu.machine import Operand, Update
 from gridbeat.npu.sim import ProgramError, Simulator
@@ -153,7 +154,10 @@ def test_no_instruction_writes_beside_a_memory(g):
     simulator = Simulator(assemble(g, *share(), machine.Wait()), scramble=5)
     kinds = machine.KINDS[machine.Load.opcode :]
     for kind in kinds * 150:
-        simulator.dram[256:320] = np.frombuffer(machine.encode([drawn(kind, draw)]), np.uint8)
+        try:
+            simulator.dram[256:320] = np.frombuffer(machine.encode([drawn(kind, draw)]), np.uint8)
+        except FitError:  # A field that follows from the drawn ones can be too large.
+            continue
         simulator.dram[:256], simulator.dram[320:384] = simulator.binary.image[:256], simulator.binary.image[320:384]
         try:
             simulator.run({})
