@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,10 @@ def table_room(geometry: Geometry) -> int:
     return STAGES * table_slots(geometry) * geometry.slot_words
 
 
+def _joined(contents: list[Callable[[], Array]]) -> Array:
+    return np.concatenate([each().reshape(-1) for each in contents])
+
+
 class JobBuilder(Builder):
     def __init__(self, context: Context, processors: int, constants_streamed: bool = False) -> None:
         self.context, self.geometry, self.job = (
@@ -40,7 +45,7 @@ class JobBuilder(Builder):
         """The field of its fills, gathers and stores."""
         self._dram, self._buffer = Area(Space.DRAM, 0), None if constants_streamed else Area(Space.BUFFER, 0)
         self._contents: list[Callable[[], Array]] = []
-        self._sources: list[Source] = []
+        self._load_rings: list[Ring] = []
         self._target: Target | None = None
         self._table: Ring | None = None
 
@@ -59,12 +64,11 @@ class JobBuilder(Builder):
             self._buffer.size += planes * slots * g.slot_words
         return layout
 
-    def _content(self) -> Array:
-        return np.concatenate([each().reshape(-1) for each in self._contents])
-
     def source(self, layout: Layout, *extents: Extent) -> Source:
-        self._sources.append(Source(self, self.job, self.geometry, layout, extents))
-        return self._sources[-1]
+        source = Source(self, self.job, self.geometry, layout, extents)
+        if source.ring:
+            self._load_rings.append(source.ring)
+        return source
 
     def target(self, layout: Layout, *extents: Extent) -> Target:
         self._target = Target(self, self.job, self.geometry, layout, extents)
@@ -134,6 +138,7 @@ class JobBuilder(Builder):
             yield
         if self._target:
             self._target.flush()
+        self._target = None  # It refers back to this, and such circles cost a sweep a tenth of its time to collect.
 
     def _table_constants(self, table: Callable[[], Array]) -> Layout:
         """A table fills few bytes of its slots. Where the rest would take DRAM time, DRAM holds it without them."""
@@ -155,9 +160,10 @@ class JobBuilder(Builder):
         rows |= {"processors": tiles.get("every", 1), "count": Variable(start=job.rows) * 1}
         job.begin.fields, job.share.fields = tiles, rows
         if self._contents:
-            job.constants.append(Constants(self._dram, self._buffer, self._content, self.geometry.word_bytes))
+            content = partial(_joined, self._contents)
+            job.constants.append(Constants(self._dram, self._buffer, content, self.geometry.word_bytes))
         spare = (self.context.room - workspace_words(job)) // 2
-        for ring in [source.ring for source in self._sources if source.ring] * (MOST_LOAD_STAGES - STAGES):
+        for ring in self._load_rings * (MOST_LOAD_STAGES - STAGES):
             if ring.size <= spare:
                 ring.stages, spare = ring.stages + 1, spare - ring.size
         return job

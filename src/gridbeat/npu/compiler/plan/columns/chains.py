@@ -16,6 +16,7 @@ from gridbeat.npu.compiler.plan.columns.work import Tile, Work
 from gridbeat.npu.compiler.plan.constants import as_slots
 from gridbeat.npu.compiler.plan.layouts import Extent
 from gridbeat.npu.compiler.plan.search import balanced
+from gridbeat.npu.compiler.plan.streams import Source
 from gridbeat.npu.graph import Array, Conv, Pair, Window
 from gridbeat.npu.graph.arithmetic import ELEMENT
 from gridbeat.npu.machine.geometry import Geometry, ceil_div
@@ -134,18 +135,18 @@ class ChainKernel(WindowKernel):
             data[:, down, across, :, : columns.shape[-1]] = columns
         return as_slots(data, g)
 
-    def prepare(self, code: ColumnBuilder) -> None:
+    def prepare(self, code: ColumnBuilder) -> Source:
         work = code.work
         layout = code.constants(work.parts, self.weight_slots(work), lambda: self._weights(work))
         extents = Extent(code.tile.parts, layout.plane_stride), Extent(self._pass_slots(work), layout.pixel_stride)
-        self._source = code.source(layout, *extents)
         mode = "interleaved" if self.chaining.interleaved else "spaced"
         code.job.mapping = f"{mode} chains on strips of {strip_width(self.window, self.chaining)}"
         if (passes := self.passes[0] * self.passes[1]) > 1:
             code.job.mapping += f" in {passes} passes"
+        return code.source(layout, *extents)
 
-    def fill_weights(self, code: ColumnBuilder, index: Expression) -> int:
-        source, slots = self._source, self._pass_slots(code.work)
+    def fill_weights(self, code: ColumnBuilder, source: Source, index: Expression) -> int:
+        slots = self._pass_slots(code.work)
         address = source.layout.address(code.first_part, index * slots)
         code.fill(source, address, code.columns, share=code.constants_share(source.strides[0]), length=slots)
         return slots

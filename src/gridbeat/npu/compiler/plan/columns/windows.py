@@ -14,7 +14,7 @@ from gridbeat.npu.compiler.plan.columns.terms import STAGE_CYCLES
 from gridbeat.npu.compiler.plan.columns.work import Tile, Work
 from gridbeat.npu.compiler.plan.layouts import Extent
 from gridbeat.npu.compiler.plan.search import balanced
-from gridbeat.npu.compiler.plan.streams import transfer_cycles
+from gridbeat.npu.compiler.plan.streams import Source, transfer_cycles
 from gridbeat.npu.graph import Pair, Pool, Window
 from gridbeat.npu.machine.geometry import ceil_div
 from gridbeat.npu.machine.instructions.pool import row_taps, shareable_columns
@@ -86,19 +86,20 @@ class WindowKernel(Kernel):
             "stride_y": window.stride[0],
             "keep": down * across.count + across * 1,
         }
-        self.prepare(code)
+        weights = self.prepare(code)
         for rows, _ in code.chunks(down, window.kernel[0], self.taps[0]):
             for columns, _ in code.chunks(across, window.kernel[1], self.taps[1]):
                 with code.stage(code.columns):
-                    entry = self.fill_weights(code, down * across.count + across * 1)
+                    entry = self.fill_weights(code, weights, down * across.count + across * 1) if weights else 0
                     loops = {"runs": self.reach(0, tile.rows, rows), "run_stride": source.strides[1], "length": pitch}
                     code.fill(source, address, code.columns, region, entry, **share, **loops)
                     self.write_pass(code, (rows, columns), pitch, {**fields, "entry": entry - skipped})
 
-    def prepare(self, code: ColumnBuilder) -> None:
-        """Makes what all passes share."""
+    def prepare(self, code: ColumnBuilder) -> Source | None:
+        """Makes what all passes share, and gives their weights if they have any."""
+        return None
 
-    def fill_weights(self, code: ColumnBuilder, index: Expression) -> int:
+    def fill_weights(self, code: ColumnBuilder, source: Source, index: Expression) -> int:
         """Brings the weights of a pass to the start of its stage, and says how many entries they take."""
         return 0
 

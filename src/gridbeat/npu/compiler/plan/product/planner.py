@@ -1,6 +1,7 @@
 """Tries the ways to share and cut a product, and takes the quickest that fits."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 from gridbeat.npu.compiler.plan.product.cost import Costing
@@ -12,6 +13,7 @@ from gridbeat.npu.machine.geometry import Geometry, ceil_div, round_up
 MOST_ENTRIES = 1023
 """Of one gather."""
 SHORT_STEPS = 4
+ANY_ROOM = 1 << 62
 
 
 def _chunks(shape: Shape, conditions: Conditions) -> list[Chunk]:
@@ -111,8 +113,21 @@ def _best(shape: Shape, conditions: Conditions, counts: list[int], rows: int) ->
     return best[2]._replace(cycles=best[0], tiles=best[3], block=best[4]) if best else None
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=64)
+def _with_any_buffer(geometry: Geometry) -> Geometry:
+    return replace(geometry, buffer_words=ANY_ROOM)
+
+
 def best_plan(shape: Shape, conditions: Conditions) -> Plan | None:
+    """Room seldom decides, so the plan for any room is tried first: layers and a sweep's chips share that one."""
+    plan = _search(shape, conditions._replace(geometry=_with_any_buffer(conditions.geometry), room=ANY_ROOM))
+    if plan is None or Costing(shape, conditions, plan).cycles(plan.tiles, plan.block):
+        return plan
+    return _search(shape, conditions)
+
+
+@lru_cache(maxsize=4096)
+def _search(shape: Shape, conditions: Conditions) -> Plan | None:
     """The quickest, and of those the one on fewest processors. Rows are given up only to fit."""
     g, most_rows = conditions.geometry, min(conditions.geometry.rows, shape.pixels)
     counts = processor_counts(g)
