@@ -1,4 +1,4 @@
-"""A larger chip is no slower. A port of several tiles is the exception that the manual describes."""
+"""A larger chip is no slower."""
 
 import pytest
 from support.layers import convolution
@@ -18,11 +18,12 @@ def cycles(segment, preset, changes=None):
 
 @pytest.mark.parametrize("preset", ["tiny", "edge", "server"])
 @pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 40))])
-def test_doubling_processors_a_memory_or_the_dram_costs_at_most_three_percent(seed, preset):
+def test_doubling_processors_a_memory_or_a_port_costs_at_most_three_percent(seed, preset):
     segment, chip = stacked_network(seed)[0], load_chip(preset)
     doubled = {f"memory.{key}": 2 * getattr(chip.memory, key) for key in MEMORIES}
     doubled |= {
         "npu.processors": 2 * chip.npu.processors,
+        "memory.port_bytes": 2 * chip.memory.port_bytes,
         "memory.dram_bytes": min(2 * chip.memory.dram_bytes, WIDEST_DRAM),
     }
     most = 1.03 * cycles(segment, preset)

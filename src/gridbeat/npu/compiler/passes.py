@@ -1,5 +1,6 @@
 """The compiler's passes, from a chip segment of the graph to its binary."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -59,11 +60,17 @@ def compile_segment(segment: ChipSegment, chip: Chip, options: Options | None = 
 
 
 def _compile_somehow(segment: ChipSegment, geometry: Geometry, processors: int, options: Options) -> Compiled:
+    """A short program that has bands is also timed without them, as their loop may cost more than they hide."""
     try:
-        return _compile(segment, geometry, processors, options, cautious=False)
+        compiled = _compile(segment, geometry, processors, options, cautious=False)
     except FitError:
         # Groups and early fetches are chosen from rough sizes, and may not fit after all.
         return _compile(segment, geometry, processors, options, cautious=True)
+    if compiled.planned.has_bands and compiled.timed.cycles <= SHORT_PROGRAM:
+        with suppress(FitError):
+            whole = _compile(segment, geometry, processors, options, cautious=True)
+            return min(compiled, whole, key=lambda each: each.timed.cycles)
+    return compiled
 
 
 def _compile(segment: ChipSegment, geometry: Geometry, processors: int, options: Options, cautious: bool) -> Compiled:

@@ -23,6 +23,7 @@ class Planned:
     tasks: list[Task]
     in_dram: dict[str, Layout]
     """By tensor."""
+    has_bands: bool
 
 
 def plan(segment: ChipSegment, geometry: Geometry, options: Options, bands: bool = True) -> Planned:
@@ -48,4 +49,5 @@ def plan(segment: ChipSegment, geometry: Geometry, options: Options, bands: bool
     halt = {"halt": True, "layers": max(len(names), 1) - ended}
     units[-1].body.append(Op(machine.Wait, halt, layer=units[-1].jobs[-1].layer if tasks else 0))
     residents = {area: (c.start, spans[c.first][0], spans[c.last][1]) for area, c in homes.claims.items()}
-    return Planned(Program(units, [layout.area for layout in homes.in_dram.values()], residents), tasks, homes.in_dram)
+    program = Program(units, [layout.area for layout in homes.in_dram.values()], residents)
+    return Planned(program, tasks, homes.in_dram, any(group.banding for group in groups))

@@ -3,10 +3,16 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
+from gridbeat.npu.machine import INSTRUCTION_BYTES
 from gridbeat.npu.machine.geometry import Geometry, ceil_div
 
 CONTROL_CYCLES = 14
 """About what dispatching a fill and its compute instruction, or a store, takes with its steps."""
+
+
+def fetch_cycles(instructions: int, geometry: Geometry) -> int:
+    """A short program waits for DRAM to bring each of its instructions."""
+    return instructions * INSTRUCTION_BYTES // geometry.beat_bytes
 
 
 def balanced(total: int, most: int) -> int:

@@ -6,7 +6,7 @@ from gridbeat.npu import machine
 from gridbeat.npu.compiler.plan.job import accumulator_room
 from gridbeat.npu.compiler.plan.product.plan import Conditions, Plan, outer_counts, patch_of, pieces, run_of
 from gridbeat.npu.compiler.plan.product.shape import Shape
-from gridbeat.npu.compiler.plan.search import CONTROL_CYCLES
+from gridbeat.npu.compiler.plan.search import CONTROL_CYCLES, fetch_cycles
 from gridbeat.npu.compiler.plan.streams import STAGES, transfer_cycles
 from gridbeat.npu.machine.geometry import ADDEND_ENTRIES, SETTING_ENTRIES, ceil_div, round_up
 from gridbeat.npu.machine.latency import hop
@@ -15,6 +15,8 @@ RUN_AHEAD = machine.QUEUE_DEPTH[machine.Engine.COMPUTE]
 """Instructions by which one engine can lead the next."""
 FRICTION = 64
 """Overlap is never perfect, so one cycle in this many of the ports' and DRAM's counts even when they are hidden."""
+CHUNK_INSTRUCTIONS = 3
+"""That a loop over chunks adds to a job."""
 ADD_CYCLES = 3, 24
 """Of an add in the store engine: for each accumulator, and besides."""
 
@@ -41,6 +43,7 @@ class Costing:
         stride = few * g.slot_words if few < g.rows else 0
         gather = plane * chunk.planes + (chunk.planes - 1) * hop(stride - reach, rotation)
         slots = ceil_div(shape.channels, g.slot_channels) * prod(shape.window.kernel)
+        self.fetches = fetch_cycles(CHUNK_INSTRUCTIONS, g) if self.chunks > 1 else 0
         self.first_gather = gather + rotation
         self.gathers = gather * slots // prod(chunk) + self.chunks * (rotation + 1)
         self.patch_slots, self.transferable = 0, True
@@ -111,11 +114,11 @@ class Costing:
             stalls += rounds * blocks * max(save + patch + load * bool(block) - STAGES * multiply, 0)
         # The first constants are filled while the job before drains and stores.
         early = min(constants, 2 * (drain + 2 * rotation + g.rows))
-        # The next job can start on the first pixels only if all their planes are there.
-        early += tail // 2 if rounds == 1 < blocks else 0
+        # The next job can start on the first pixels only if all their planes are there, and the last block is small.
+        early += tail // 2 if rounds == 1 and blocks > 3 else 0
         longest = max(
             head + rounds * array + stalls + tail,
             rounds * max(port, dram, control) + tiles * self.last_chunk_cycles + tail,
             head + tiles * self.tile_cycles + drain + rounds * steps * store,
         )
-        return rounds * (port + dram) // FRICTION + longest - early
+        return rounds * (port + dram) // FRICTION + longest - early + self.fetches

@@ -16,7 +16,7 @@ from gridbeat.npu.compiler.plan.product.nest import Operands, ProductNest
 from gridbeat.npu.compiler.plan.product.plan import Conditions, Plan
 from gridbeat.npu.compiler.plan.product.planner import best_plan
 from gridbeat.npu.compiler.plan.product.shape import Shape
-from gridbeat.npu.compiler.plan.search import balanced
+from gridbeat.npu.compiler.plan.search import balanced, fetch_cycles
 from gridbeat.npu.compiler.plan.tasks import Addition
 from gridbeat.npu.graph import Array, Conv, MatMul, Pointwise
 from gridbeat.npu.machine.geometry import Geometry, ceil_div, round_up
@@ -27,6 +27,8 @@ SLICES_IN_ROOM = 3
 """One is read while the next two arrive."""
 FEW_SETS = 4
 BLOCKS_TRIED = 4
+ADD_INSTRUCTIONS = 6
+"""That an add takes more in a job of its own."""
 MOST_PASSES = 16
 """Each is an instruction of its own."""
 
@@ -153,7 +155,7 @@ def map_conv_with_add(conv: Conv, add: Pointwise, context: Context) -> list[Mapp
     folded = map_conv(conv, context, adds=True, most_filter_groups=addend.plane_stride != target.plane_stride)
     cycles = sum(mapped.plan.cycles for mapped in folded)
     alone = len(add.terms) * add.output.pixels * ceil_div(add.output.channels, g.cols) // g.processors
-    alone += g.rows + 3 * g.rotation(g.processors)
+    alone += g.rows + 3 * g.rotation(g.processors) + fetch_cycles(ADD_INSTRUCTIONS, g)
     tiles = ceil_div(conv.output.pixels, g.rows) * ceil_div(conv.output.channels, g.cols)
     if cycles <= ceil_div(tiles, g.processors) * shapes.conv_shape(conv).products + alone:
         return folded
