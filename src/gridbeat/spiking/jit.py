@@ -6,4 +6,4 @@ import numba
 
 _njit: Any = numba.njit
 compiled = _njit(cache=True, _nrt=False)
-inlined = _njit(cache=True, _nrt=False, inline="always")
+inlined = _njit(cache=True, _nrt=False, forceinline=True)

@@ -30,7 +30,7 @@ def select(spikes: Array, addresses: Array, neurons: int) -> Array:
     """The spikes of these addresses."""
     chosen = np.zeros(neurons, bool)
     chosen[addresses] = True
-    return spikes[chosen[spikes % neurons]]
+    return spikes[chosen[spikes - spikes // neurons * neurons]]
 
 
 def gathered_spikes(run_steps: Callable[[int, int, Array, Array], int], steps: int, neurons: int) -> Array:

@@ -105,10 +105,9 @@ class Simulator:
         return np.argsort(self.decoded.address)
 
     def _renumbered(self, spikes: Array, numbers: Array) -> Array:
-        neuron = spikes % self.decoded.neurons
-        renumbered = spikes - neuron + numbers[neuron]
-        # Narrow numbers sort faster.
-        return np.sort(as_indices(renumbered)).astype(np.int64)
+        # NumPy divides by a number several times faster than it takes a remainder, and sorts narrow numbers faster.
+        steps = spikes // self.decoded.neurons * self.decoded.neurons
+        return np.sort(as_indices(steps + numbers[spikes - steps])).astype(np.int64)
 
     def _schedule(self, stimulus: Stimulus, spikes: Array) -> Schedule:
         sizes, readouts = self.decoded.level_sizes, len(self.chip.readouts)
@@ -130,5 +129,4 @@ class Simulator:
             fifos=np.zeros((used + 1) * self.fifo_places, FIFO_SLOT),
             granted_at=np.zeros((len(lanes), self.fifo_places), np.int64),
             asking=np.zeros((1 << ((used - 1) // 64).bit_length(), len(lanes) + 1), np.uint64),
-            served=np.zeros(len(lanes), np.uint64),
         )

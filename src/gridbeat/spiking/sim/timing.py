@@ -38,8 +38,6 @@ class Router(NamedTuple):
     asking: Array
     """[word, lane]: a bit for each core whose head is for that lane, and last for those that wait for `local_due`.
     The words are a power of two."""
-    served: Array
-    """The cores that are granted in one cycle."""
 
 
 @inlined
@@ -84,12 +82,12 @@ def _send_inputs(units: Array, router: Any, routes: Any, events: Array, cycle: i
             _promise(receiver, fifos, now, packets[index], depth)
 
 
-@compiled
-def _route(units: Array, router: Any, routes: Any, spikes: Array, base: int) -> None:
-    """Empties every core's queue."""
-    depth, lane_of, lanes, fifos, _, asking, served = router
+@inlined
+def _route(units: Array, router: Any, routes: Any, spikes: Array, base: int, words: Any) -> None:
+    """Empties every core's queue. `words` are those of `router.asking`."""
+    depth, lane_of, lanes, fifos, _, asking = router
     start, packets = routes
-    one, words, waiting = uint64(1), uint64(len(asking)), uint64(len(lanes))
+    one, waiting = uint64(1), uint64(len(lanes))
 
     def word_of(number: Any) -> Any:
         return number >> uint64(6) & words - one
@@ -176,7 +174,7 @@ def _route(units: Array, router: Any, routes: Any, spikes: Array, base: int) -> 
         now = min(now, units[core].wake)
 
     while now != NEVER:
-        soonest, grants = NEVER, uint64(0)
+        soonest = NEVER
         for group in range(words):
             bits = asking[group, waiting]
             while bits:
@@ -199,14 +197,23 @@ def _route(units: Array, router: Any, routes: Any, spikes: Array, base: int) -> 
                 ready = max(units[number].wake, units[uint64(units[number].asking)].open_at)
                 if ready <= now:
                     flip(row, number)
-                    lanes[row].after_last, served[grants], grants = int64(number) + 1, number, grants + one
+                    grant(number, now)
+                    remove(number, now)  # its next packet wakes in a later cycle, so no later lane takes it
+                    lanes[row].after_last, soonest = int64(number) + 1, now + 1
                     break
                 soonest = min(soonest, ready)
-        for index in range(grants):
-            grant(served[index], now)
-        for index in range(grants):
-            remove(served[index], now)
-        now = now + 1 if grants else soonest
+        now = soonest
+
+
+@compiled
+def _route_few(units: Array, router: Any, routes: Any, spikes: Array, base: int) -> None:
+    """Up to 64 cores, for which the loops over words are compiled away."""
+    _route(units, router, routes, spikes, base, uint64(1))
+
+
+@compiled
+def _route_many(units: Array, router: Any, routes: Any, spikes: Array, base: int) -> None:
+    _route(units, router, routes, spikes, base, uint64(len(router.asking)))
 
 
 @compiled
@@ -220,7 +227,9 @@ def time_steps(units: Array, router: Any, routes: Any, schedule: Any, step_ends:
         cycle, base = after_barrier(units, cycle), first
         for sizes in level_sizes:
             before, spike = spike, begin_level(units, cycle, sizes, spikes, spike, first)
-            if spike > before:
-                _route(units, router, routes, spikes, base)
+            if spike > before and len(router.asking) == 1:
+                _route_few(units, router, routes, spikes, base)
+            elif spike > before:
+                _route_many(units, router, routes, spikes, base)
             cycle, first = after_barrier(units, cycle), first + sizes.sum()
         cycle = step_ends[step] = after_readouts(cycle, readouts)
