@@ -42,7 +42,7 @@ def configured(source: ChipLike, overrides: Mapping[str, object] | None = None) 
 def load_model(path: PathLike, **options: Any) -> Model:
     """Imports a model for the NPU once, to be compiled for many chips.
 
-    Options: `batch`, `shape`, `strict`, `calibration_method`, `until`, `activation`.
+    Options: `batch`, `shape`, `strict`, `calibration_method`, `until`, `activation`, `precision`.
     """
     if pytorch.is_module(path):
         return _load_module(path, checked(options, IMPORTING, "importing a PyTorch module"))

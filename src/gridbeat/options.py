@@ -61,7 +61,7 @@ KINDS = {
     ".nir": Kind.SPIKING,
     ".json": Kind.LANGUAGE,
 }
-IMPORTING = ("batch", "shape", "strict", "calibration_method", "until", "activation")
+IMPORTING = ("batch", "shape", "strict", "calibration_method", "until", "activation", "precision")
 MAPPING = ("allocation", "depthwise", "fusion", "baseline", "layers")
 OPTIONS = {
     Kind.NETWORK: (*IMPORTING, *MAPPING, "calibration"),

@@ -47,7 +47,8 @@ JsonFile = Annotated[Path | None, option("--json", "FILE", "Write the report as 
 HtmlFile = Annotated[Path | None, option("--html", "FILE", "Write the report as one self-contained page.")]
 VcdFile = Annotated[Path | None, option("--vcd", "FILE", "Write the Verilog's waveforms for the first sample.")]
 PrecisionFlag = Annotated[
-    Precision | None, Option(help="A language model's bits of weights and activations. Default: w8a16.")
+    Precision | None,
+    Option(help="A float model's bits of weights and activations. Default: w8a8; for a language model, w8a16."),
 ]
 ContextFlag = Annotated[
     int | None, option("--context", "N", "A language model's longest sequence. Default: what is needed.")

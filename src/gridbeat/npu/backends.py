@@ -1,18 +1,19 @@
 """One quantised graph on one chip: its compiled segments, and the ways to run them."""
 
 from collections import Counter
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gridbeat.chip import Chip
-from gridbeat.errors import InputError, InternalError
+from gridbeat.errors import InputError
 from gridbeat.npu.accounting import account
-from gridbeat.npu.batches import Values
-from gridbeat.npu.binary import Binary
+from gridbeat.npu.batches import SegmentRunner, Values
 from gridbeat.npu.compiler import Compiled, Options, compile_segment
-from gridbeat.npu.compiler.verifier import find_hazards, is_quick_to_check
-from gridbeat.npu.graph import ChipSegment, Graph
+from gridbeat.npu.graph import ChipSegment, Graph, HostSegment, OnChip
+from gridbeat.npu.hazards import require_no_hazards
+from gridbeat.npu.wide_segments import CompiledWide
 
 if TYPE_CHECKING:
     from gridbeat.npu.sim import Simulator
@@ -23,14 +24,29 @@ class Build:
 
     def __init__(self, graph: Graph, chip: Chip, options: Options) -> None:
         self.graph, self.chip, self.options = graph, chip, options
-        self._simulators: dict[ChipSegment, Simulator] = {}
+        self._simulators: dict[OnChip, Simulator] = {}
 
     @cached_property
-    def compiled(self) -> dict[ChipSegment, Compiled]:
-        on_chip = [segment for segment in self.graph.segments if isinstance(segment, ChipSegment)]
-        return {segment: compile_segment(segment, self.chip, self.options) for segment in on_chip}
+    def compiled(self) -> dict[OnChip, Compiled | CompiledWide]:
+        return {
+            segment: compile_segment(segment, self.chip, self.options)
+            if isinstance(segment, ChipSegment)
+            else CompiledWide(segment, self.chip)
+            for segment in self.graph.segments
+            if not isinstance(segment, HostSegment)
+        }
 
-    def simulate(self, segment: ChipSegment, tensors: Values) -> Values:
+    def runner(self, start: Callable[[OnChip, Values], Values]) -> SegmentRunner:
+        """`start` takes the inputs of a segment's binary to its outputs."""
+
+        def run(segment: OnChip, tensors: Values) -> Values:
+            if isinstance(compiled := self.compiled[segment], CompiledWide):
+                return compiled.through(partial(start, segment), tensors)
+            return start(segment, tensors)
+
+        return run
+
+    def simulate(self, segment: OnChip, tensors: Values) -> Values:
         if segment not in self._simulators:
             from gridbeat.npu.sim import Simulator
 
@@ -38,15 +54,10 @@ class Build:
         return self._simulators[segment].run(tensors)
 
 
-def reported_events(compiled: Compiled) -> Counter[str]:
-    """Of one run of a segment."""
-    return sum((Counter(layer.events) for layer in account(compiled)), Counter())
-
-
-def require_no_hazards(binary: Binary) -> None:
-    """A missing wait may not show at the chip file's timing, and still give wrong outputs with another DRAM."""
-    if is_quick_to_check(binary) and (hazards := find_hazards(binary)):
-        raise InternalError(f"this is a fault in gridbeat, not in your files; its program has a hazard ({hazards[0]})")
+def reported_events(compiled: Compiled | CompiledWide) -> Counter[str]:
+    """Of one start of the chip."""
+    layers = compiled.layers() if isinstance(compiled, CompiledWide) else account(compiled)
+    return sum((Counter(layer.events) for layer in layers), Counter())
 
 
 class Verilog:
@@ -58,7 +69,7 @@ class Verilog:
         if not build.compiled:
             raise InputError("every layer of the model runs on the host, so the Verilog has nothing to do; use `run`")
         self._build = build
-        self._circuits: dict[ChipSegment, Circuit] = {
+        self._circuits: dict[OnChip, Circuit] = {
             segment: Circuit(compiled.binary, vcd=None if index else vcd)
             for index, (segment, compiled) in enumerate(build.compiled.items())
         }
@@ -67,21 +78,22 @@ class Verilog:
         self._batches = dict.fromkeys(build.compiled, 0)
 
     @cached_property
-    def _events(self) -> dict[ChipSegment, Counter[str]]:
+    def _events(self) -> dict[OnChip, Counter[str]]:
         return {segment: reported_events(compiled) for segment, compiled in self._build.compiled.items()}
 
-    def run(self, segment: ChipSegment, tensors: Values) -> Values:
+    def run(self, segment: OnChip, tensors: Values) -> Values:
         run = self._circuits[segment].run(tensors)
         for layer, cycles in zip(segment.layers, run.layer_cycles, strict=False):
             self.layer_cycles[layer] += cycles
         return run.outputs
 
-    def compare(self, segment: ChipSegment, tensors: Values) -> Values:
+    def compare(self, segment: OnChip, tensors: Values) -> Values:
         """The simulator's outputs. The circuit is held to them, and to the report's events, until it first differs."""
         expected = self._build.simulate(segment, tensors)
         circuit, events = self._circuits[segment], self._events[segment]
         if self.mismatch is None and (difference := circuit.compare(tensors, expected, events)):
-            self.mismatch = f"sample {self._batches[segment] * self._build.graph.batch}: {difference}"
+            starts = compiled.starts if isinstance(compiled := self._build.compiled[segment], CompiledWide) else 1
+            self.mismatch = f"sample {self._batches[segment] * self._build.graph.batch // starts}: {difference}"
         if self.mismatch is None and not self._batches[segment]:
             require_no_hazards(circuit.binary)
         self._batches[segment] += 1

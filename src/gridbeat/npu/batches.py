@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gridbeat.npu.conversion import from_tensor, to_tensor
-from gridbeat.npu.graph import Array, ChipSegment, Graph, Signature
+from gridbeat.npu.graph import Array, ChipSegment, Graph, OnChip, Signature, WideSegment
 from gridbeat.npu.outputs import InMemory
 
 Values = dict[str, Array]
-SegmentRunner = Callable[[ChipSegment, Values], Values]
+SegmentRunner = Callable[[OnChip, Values], Values]
 
 
 def take_batch(graph: Graph, samples: Values, start: int) -> Values:
@@ -30,6 +30,8 @@ def run_batch(graph: Graph, inputs: Values, run_segment: SegmentRunner) -> Value
             tensors = {port.tensor.name: to_tensor(port, values[port.name]) for port in segment.inputs}
             results = run_segment(segment, tensors)
             values |= {port.name: from_tensor(port, results[port.tensor.name]) for port in segment.outputs}
+        elif isinstance(segment, WideSegment):
+            values |= segment.leave(run_segment(segment, segment.enter(values)))
         else:
             values |= segment.run(values)
     return values

@@ -11,13 +11,13 @@ import numpy as np
 from gridbeat.chip import Chip
 from gridbeat.errors import FitError
 from gridbeat.npu.accounting.wide import ChipWork, model_work
-from gridbeat.npu.backends import require_no_hazards
 from gridbeat.npu.binary import Binary, DramRange, Placed
 from gridbeat.npu.compiler.wide import DramMap, Extent, Relocatable, Wanted, compile_wide
 from gridbeat.npu.graph import Array
 from gridbeat.npu.graph.floats import LARGEST
 from gridbeat.npu.graph.wide import WideGraph
 from gridbeat.npu.graph.wide.operations import KEY_BIAS
+from gridbeat.npu.hazards import require_no_hazards
 from gridbeat.npu.machine.geometry import ceil_div, geometry_of
 from gridbeat.report import LayerReport
 
@@ -134,7 +134,7 @@ class Driver:
             if self._simulator is None:
                 self._simulator = Simulator(replace(binary))
             self._simulator.reprogram(binary)
-            tensors = _ports(binary, inputs, run.position - position, run.tokens)
+            tensors = ports(binary, inputs, run.position - position, run.tokens)
             before = self._simulator.dram.copy() if on_verilog and mismatch is None else None
             for name, values in self._simulator.run(tensors).items():
                 parts.setdefault(name, []).append(values[:, : run.tokens, 0])
@@ -161,7 +161,7 @@ class Driver:
         return None
 
 
-def _ports(binary: Binary, inputs: Values, first: int, tokens: int) -> dict[str, Array]:
+def ports(binary: Binary, inputs: Values, first: int, tokens: int) -> dict[str, Array]:
     """A run's inputs. Tokens that pad its last piece are zeros, and are masked as keys."""
     tensors = {}
     for name, placed in binary.inputs.items():

@@ -17,17 +17,21 @@ from gridbeat.npu.frontend import limits, signatures
 from gridbeat.npu.frontend.actions import Host, Outline
 from gridbeat.npu.frontend.network import ForeignNode, Kernel, Shape, Value
 from gridbeat.npu.frontend.source import Source
-from gridbeat.npu.graph import Array, ChipSegment, Graph, HostSegment, Signature, reference
+from gridbeat.npu.graph import Array, ChipSegment, Graph, HostSegment, OnChip, Signature, reference
+from gridbeat.npu.legalise import warnings
 from gridbeat.npu.legalise.lowering.batching import repeated
 from gridbeat.npu.legalise.lowering.host import for_each_run, host_runner
 from gridbeat.npu.legalise.lowering.segments import Lowering
 from gridbeat.npu.legalise.passes import legalised
-from gridbeat.npu.legalise.passes.partition import inexact_warnings
+from gridbeat.npu.legalise.passes.curves import recognise_functions
+from gridbeat.npu.legalise.tokens import partition as tokenwise
+from gridbeat.npu.legalise.tokens.segments import Tokenwise
 from gridbeat.npu.model import Model, Samples
 from gridbeat.npu.options import FrontendOptions, ImportOptions
 from gridbeat.npu.quantise import calibration as calibrating
 from gridbeat.npu.quantise import refinement
 from gridbeat.npu.quantise.scales import Scales
+from gridbeat.options import PRECISIONS
 
 ERROR_SAMPLES = 8
 """Layers are compared with float on this many samples, since that takes the slow reference interpreter."""
@@ -87,8 +91,12 @@ def _onnx(path: Path, content: bytes, options: FrontendOptions) -> Source:
 
 
 class ImportedModel(Model):
-    def __init__(self, path: Path, source: Source, options: ImportOptions, shapes: dict[str, Shape]) -> None:
-        self.name = path.name
+    def __init__(
+        self, path: Path, source: Source, options: ImportOptions, shapes: dict[str, Shape], wide: bool = False
+    ) -> None:
+        """With `wide`, attention takes the float units even at 8 bits."""
+        self.name, self._wide, self._widths = path.name, wide, PRECISIONS[options.quantise.precision]
+        self._in_8_bits: dict[str, str] = {}
         self._path, self._source, self._options, self._shapes = path, source, options, shapes
         self._lowerings: weakref.WeakKeyDictionary[Graph, tuple[Graph, Lowering]] = weakref.WeakKeyDictionary()
         inputs = [replace(signature, shape=shapes[signature.name]) for signature in source.inputs]
@@ -98,12 +106,16 @@ class ImportedModel(Model):
         if not self._open:
             values = self._outline.network.values
             outputs = [_inferred(out, values[out.name]) for out in source.outputs]
-            self.needs_calibration = bool(self._scales.to_measure)
-            self.warnings = _host_warnings(self._outline) + inexact_warnings(self._outline)
+            self.needs_calibration = bool(self._scales.to_measure or self._tokenwise)
+            self.warnings = warnings.about(self._outline, self._in_8_bits, options.quantise.precision)
+            self.cure = warnings.cure(self._outline, options.quantise.precision)
+            if self._tokenwise:
+                self.calibrated_part = warnings.calibrated_part(bool(self._scales.to_measure), bool(self._to_sample))
+                self.notes = [warnings.wide_note(options.quantise.precision)]
         self._own_batch = signatures.own_batch(inputs, outputs)
         self.inputs, self.outputs = (signatures.of_one_sample(ends, self._own_batch) for ends in (inputs, outputs))
         if self._own_batch > 1:
-            self.notes = [f"The file fixes the batch size at {self._own_batch}."]
+            self.notes = [*self.notes, f"The file fixes the batch size at {self._own_batch}."]
         if options.legalise.batch > 1:
             self._check_batch()
 
@@ -113,6 +125,19 @@ class ImportedModel(Model):
         with _naming(self._path):
             declared = [replace(signature, shape=self._shapes[signature.name]) for signature in self._source.inputs]
             return ImportedModel(self._path, self._source, self._options, signatures.settled(declared, shapes))
+
+    def for_wide_chip(self) -> Model:
+        return self._for_wide_chip or self
+
+    @cached_property
+    def _for_wide_chip(self) -> Model | None:
+        if self._tokenwise or not self.needs_calibration or not tokenwise.may_attend(self._outline):
+            return None
+        try:
+            model = ImportedModel(self._path, self._source, self._options, self._shapes, wide=True)
+        except ModelError:  # --strict refuses what that would leave to the host
+            return None
+        return model if model._tokenwise else None
 
     def require_weights(self) -> None:
         if not self._open and self._only_estimates:
@@ -161,7 +186,12 @@ class ImportedModel(Model):
         squares = {layer: np.zeros(2) for layer in lowering.probes}
         stored: dict[str, Array] = {}
 
-        def traced(segment: ChipSegment, tensors: dict[str, Array]) -> dict[str, Array]:
+        while single.segments and not isinstance(single.segments[-1], ChipSegment):
+            single = replace(single, segments=single.segments[:-1])
+
+        def traced(segment: OnChip, tensors: dict[str, Array]) -> dict[str, Array]:
+            if not isinstance(segment, ChipSegment):
+                return reference.run_segment(segment, tensors)
             stored.update(reference.trace_segment(segment, tensors))
             return stored
 
@@ -182,7 +212,22 @@ class ImportedModel(Model):
         if self._open:
             name, shape = self._open[0].name, signatures.describe(self._open[0].shape)
             raise ModelError(f"input '{name}' is {shape}; give the unknown sizes with --shape, or give samples")
-        return legalised(self._source.outline(self._shapes), self._options.legalise.strict)
+        outline, strict = self._source.outline(self._shapes), self._options.legalise.strict
+        recognise_functions(outline)
+        needs_host = strict and any(isinstance(action, Host) for action in outline.actions)
+        if self._widths.digits > 1 or self._wide or (needs_host and tokenwise.may_attend(outline)):
+            self._in_8_bits = tokenwise.gather(outline, self._options.quantise.precision)
+        return legalised(outline, strict)
+
+    @cached_property
+    def _tokenwise(self) -> list[Tokenwise]:
+        return [action for action in self._outline.actions if isinstance(action, Tokenwise)]
+
+    @cached_property
+    def _to_sample(self) -> list[str]:
+        """The values that 4-bit weights multiply."""
+        products = (product for action in self._tokenwise for product in action.products)
+        return list(dict.fromkeys(each.source for each in products if each.source and self._widths.weight_bits < 8))
 
     @cached_property
     def _only_estimates(self) -> str | None:
@@ -218,8 +263,12 @@ class ImportedModel(Model):
         runs = math.ceil(len(samples[self.inputs[0].name]) / self._own_batch)
         measured, watched = self._scales.to_measure, refinement.channels_to_watch(self._outline)
 
+        rows = {name: calibrating.Rows(runs) for name in self._to_sample}
+
         def observed() -> Iterator[Samples]:
-            for values in self._float_values(list(dict.fromkeys([*measured, *watched])), samples, runs):
+            for values in self._float_values(list(dict.fromkeys([*measured, *watched, *rows])), samples, runs):
+                for name, each in rows.items():
+                    each.add(values[name].reshape(self._outline.network.values[name].shape))
                 for name, channels in watched.items():
                     channels.add(values[name].reshape(self._outline.network.values[name].shape))
                 yield {name: self._scales.masks.for_calibration(name, values[name]) for name in measured}
@@ -227,7 +276,8 @@ class ImportedModel(Model):
         ranges = calibrating.measure(observed(), runs, self._options.quantise.calibration_method)
         outline, shares = refinement.refined(self._outline, self._scales, ranges, watched)
         outline, ranges, features = refinement.with_scales_for_features(outline, self._scales, ranges)
-        return Lowering(outline, self._scales, ranges, True, self._options.legalise.activation, shares, features)
+        activation, sampled = self._options.legalise.activation, {name: each.kept() for name, each in rows.items()}
+        return Lowering(outline, self._scales, ranges, True, activation, shares, features, sampled)
 
     def _float_values(self, names: list[str], samples: Samples, runs: int) -> Iterator[Samples]:
         network, graph = self._outline.network, self._whole_on_host
@@ -259,13 +309,3 @@ def _inferred(declared: Signature, value: Value) -> Signature:
         if value.ranked
         else replace(declared, shape=declared.shape or (-1,))
     )
-
-
-def _host_warnings(outline: Outline) -> list[str]:
-    hosted = [action for action in outline.actions if isinstance(action, Host) and action.reason]
-    return [
-        f"Run on the host and left out of the cycles and energy, as {reason}: "
-        + ", ".join(dict.fromkeys(f"'{each.node.name}' ({each.node.op})" for each in hosted if each.reason == reason))
-        + "."
-        for reason in dict.fromkeys(action.reason for action in hosted)
-    ]

@@ -18,6 +18,10 @@ class Model(ABC):
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     needs_calibration: bool = False
+    calibrated_part: str = "Quantised to int8"
+    """What calibration samples are used for, to start a note with. Empty if they are not used."""
+    cure: str = ""
+    """For outputs that are far from the float model's."""
     float_notes: Sequence[str] = ()
     """What `run_float` has found that a report on its results should say."""
 
@@ -27,6 +31,10 @@ class Model(ABC):
 
     def with_shapes(self, shapes: dict[str, tuple[int, ...]]) -> "Model":
         """With unknown sizes settled from the shape of one sample of each input."""
+        return self
+
+    def for_wide_chip(self) -> "Model":
+        """The model as a chip with `npu.wide` takes it. Its shapes must be settled."""
         return self
 
     def require_weights(self) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from gridbeat.options import Activation, CalibrationMethod
+from gridbeat.options import Activation, CalibrationMethod, Precision
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class FrontendOptions:
 @dataclass(frozen=True)
 class QuantiseOptions:
     calibration_method: CalibrationMethod = "minmax"
+    precision: Precision = "w8a8"
 
 
 @dataclass(frozen=True)

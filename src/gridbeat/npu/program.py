@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from gridbeat.chip import Chip
+from gridbeat.chip.npu import is_wide
 from gridbeat.costs.energy import priced
-from gridbeat.errors import InputError, needing_memory
+from gridbeat.errors import FitError, InputError, needing_memory
 from gridbeat.npu import reporting, scoring
 from gridbeat.npu.backends import Build, Verilog
 from gridbeat.npu.batches import SegmentRunner, Values, count_of, in_batches, noise, run_batch, run_graph, take_batch
 from gridbeat.npu.compiler.options import Options, check_choice, matches
 from gridbeat.npu.conversion import conversion_notes
-from gridbeat.npu.graph import ChipSegment, Signature
+from gridbeat.npu.graph import HostSegment, OnChip, Signature
 from gridbeat.npu.listing import listing
 from gridbeat.npu.memory import largest_need
 from gridbeat.npu.model import Model
@@ -43,10 +44,11 @@ class NpuProgram:
         self._calibration: Values | None = None
         self._calibration_outliers = scoring.Outliers("calibration samples")
         self._notes: list[str] = []
+        self._calibrated_on = ""
         self._timed: dict[Build, list[LayerReport]] = {}
         if calibration is not None and model.needs_calibration:
             self._calibration = self._match(calibration)
-            self._notes.append(f"Quantised to int8 from {count_of(self._calibration)} calibration samples.")
+            self._calibrated_on = f"{count_of(self._calibration)} calibration samples"
             for start, batch in in_batches(self._calibration, 1):
                 self._calibration_outliers.add(start, batch, {})
         elif calibration is not None:
@@ -76,9 +78,9 @@ class NpuProgram:
         """The instructions and DRAM of each chip segment, and the host layers between them."""
         build = self._shaped if self._model.needs_calibration and self._calibration is None else self._quantised
         return "\n\n".join(
-            listing(build.compiled[segment].binary)
-            if isinstance(segment, ChipSegment)
-            else "\n".join(f"host layer {layer.name!r}" for layer in segment.layers)
+            "\n".join(f"host layer {layer.name!r}" for layer in segment.layers)
+            if isinstance(segment, HostSegment)
+            else listing(build.compiled[segment].binary)
             for segment in build.graph.segments
         )
 
@@ -105,8 +107,8 @@ class NpuProgram:
         build = self._calibrated(samples)
         if backend == "rtl":
             verilog = Verilog(build, vcd)
-            return self._run(backend, samples, verilog.run, judges, outputs, progress, verilog)
-        runner: SegmentRunner = build.simulate
+            return self._run(backend, samples, build.runner(verilog.run), judges, outputs, progress, verilog)
+        runner: SegmentRunner = build.runner(build.simulate)
         if backend == "reference":
             from gridbeat.npu.graph.reference import run_segment as runner
         return self._run(backend, samples, runner, judges, outputs, progress)
@@ -116,8 +118,9 @@ class NpuProgram:
     ) -> Verdict:
         """Runs the simulator and the Verilog, and compares their outputs and the cycle of every instruction."""
         samples, judges = self._take(x, None)
-        verilog = Verilog(self._calibrated(samples), vcd)
-        return Verdict(self._run("sim", samples, verilog.compare, judges, outputs, progress), verilog.mismatch)
+        verilog = Verilog(build := self._calibrated(samples), vcd)
+        result = self._run("sim", samples, build.runner(verilog.compare), judges, outputs, progress)
+        return Verdict(result, verilog.mismatch)
 
     def write_test_bench(self, out: Path, x: Any = None) -> list[Path]:
         """Memory images, expected outputs and a self-checking bench for the first batch of `x`, or for seeded noise."""
@@ -126,27 +129,41 @@ class NpuProgram:
         samples, _ = self._take(noise(self._shaped.graph) if x is None else x, None)
         build, cases = self._calibrated(samples), []
 
-        def record(segment: ChipSegment, tensors: Values) -> Values:
+        def record(segment: OnChip, tensors: Values) -> Values:
             cases.append((build.compiled[segment].binary, tensors, build.simulate(segment, tensors)))
             return cases[-1][2]
 
-        run_batch(build.graph, take_batch(build.graph, samples, 0), record)
+        run_batch(build.graph, take_batch(build.graph, samples, 0), build.runner(record))
         return bench.write_test_bench(out, cases)
 
     @cached_property
     def _shaped(self) -> Build:
         """For estimates, which need no calibration: the graph's structure does not depend on it."""
-        graph = self._model.graph(None)
-        names = [layer.name for layer in reporting.layers_of(graph)]
+        build = self._wide_build() or Build(self._model.graph(None), self.chip, self._options)
+        names = [layer.name for layer in reporting.layers_of(build.graph)]
         for pattern in self._options.layers:
             if not any(matches(name, pattern) for name in names):
                 raise InputError(f"{self.model_name}: no layer is named {pattern!r}; `estimate` lists the names")
-        return Build(graph, self.chip, self._options)
+        return build
+
+    def _wide_build(self) -> Build | None:
+        """At 8 bits a transformer takes the float units, if the chip has them and its memories are large enough."""
+        if not is_wide(self.chip.npu, self.chip.memory) or (model := self._model.for_wide_chip()) is self._model:
+            return None
+        build = Build(model.graph(None), self.chip, self._options)
+        try:
+            _ = build.compiled
+        except FitError as error:
+            self._notes.append(f"The float units are not used, as {error}.")
+            return None
+        self._model = model
+        return build
 
     @cached_property
     def _quantised(self) -> Build:
+        shaped = self._shaped
         if not self._model.needs_calibration:
-            return self._shaped
+            return shaped
         return Build(self._model.graph(self._calibration), self.chip, self._options)
 
     def _layers(self, build: Build) -> list[LayerReport]:
@@ -180,8 +197,12 @@ class NpuProgram:
         if self._model.needs_calibration and self._calibration is None:
             self._calibration = {name: first_samples(values, CALIBRATION_SAMPLES) for name, values in samples.items()}
             count = count_of(self._calibration)
-            self._notes.append(f"Quantised to int8 from the first {count} inputs; --calibration gives other samples.")
+            self._calibrated_on = f"the first {count} inputs; --calibration gives other samples"
         return self._quantised
+
+    def _calibration_notes(self) -> list[str]:
+        part = self._model.calibrated_part
+        return [f"{part} from {self._calibrated_on}."] if part and self._calibrated_on else []
 
     def _report(self, backend: str, samples: int) -> Report:
         return Report(
@@ -193,6 +214,7 @@ class NpuProgram:
             baseline=self._baseline,
             notes=[
                 *self._model.notes,
+                *self._calibration_notes(),
                 *self._notes,
                 *conversion_notes(self._shaped.graph),
                 *reporting.chip_notes(self.chip),
@@ -211,14 +233,15 @@ class NpuProgram:
         verilog: Verilog | None = None,
     ) -> Result:
         """With no `runner`, the float model runs."""
+        batch_size = self._shaped.graph.batch
         outputs, count, model = outputs or InMemory(), count_of(samples), self._model
         compared = model.needs_calibration and runner is not None
         if runner:
             judges = [*judges, scoring.Outliers("inputs")]
         if compared:
-            judges = [*judges, scoring.Agreement(self.outputs[0], model.run_float)]
+            judges = [*judges, scoring.Agreement(self.outputs[0], model.run_float, model.cure)]
         with needing_memory(lambda: largest_need(self._shaped.graph, self.chip)):
-            for start, batch in in_batches(samples, self._shaped.graph.batch):
+            for start, batch in in_batches(samples, batch_size):
                 results = run_graph(self._quantised.graph, batch, runner) if runner else model.run_float(batch)
                 outputs.add(results, start, count)
                 for judge in judges:

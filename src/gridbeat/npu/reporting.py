@@ -10,7 +10,8 @@ from gridbeat.npu.accounting.limits import limit_cycles
 from gridbeat.npu.accounting.timeline import timeline
 from gridbeat.npu.backends import Build
 from gridbeat.npu.baseline import baseline_cycles
-from gridbeat.npu.graph import ChipSegment, Conv, Graph, Layer, MatMul
+from gridbeat.npu.graph import Conv, Graph, HostSegment, Layer, MatMul, WideRow
+from gridbeat.npu.wide_segments import CompiledWide
 from gridbeat.report import LayerReport, Report, Span
 
 MOST_SPANS = 12_000
@@ -36,12 +37,15 @@ def timed_layers(build: Build, baseline: str | None) -> list[LayerReport]:
     """For one batch. Host layers take none of the chip's cycles, and their multiply-adds are not the chip's."""
     reports: list[LayerReport] = []
     for segment in build.graph.segments:
-        if isinstance(segment, ChipSegment):
-            reports += account(build.compiled[segment])
-        else:
+        if isinstance(segment, HostSegment):
             reports += [
                 LayerReport(name=layer.name, kind="host", macs=layer.macs, cycles=0) for layer in segment.layers
             ]
+        elif isinstance(compiled := build.compiled[segment], CompiledWide):
+            pes = build.chip.npu.processors * build.chip.npu.rows * build.chip.npu.cols
+            reports += [repeated(layer, compiled.starts, 1, pes) for layer in compiled.layers()]
+        else:
+            reports += account(compiled)
     if baseline:
         for report, layer in zip(reports, layers_of(build.graph), strict=True):
             report.baseline_cycles = _textbook_cycles(layer, baseline, build.chip)
@@ -50,7 +54,7 @@ def timed_layers(build: Build, baseline: str | None) -> list[LayerReport]:
 
 def _textbook_cycles(layer: Layer, dataflow: str, chip: Chip) -> int | None:
     """On one array of the chip's size, a group at a time. None for a layer that has no multiply-adds for an array."""
-    products = []
+    products: list[tuple[int, int, int, int]] = list(layer.products) if isinstance(layer, WideRow) else []
     for operation in layer.operations if layer.macs else ():
         output = operation.output
         if isinstance(operation, Conv):
@@ -94,9 +98,12 @@ def spans_of(build: Build) -> list[Span]:
     spans: list[Span] = []
     layer = cycle = 0
     for segment in build.graph.segments:
-        if isinstance(segment, ChipSegment) and segment.layers:
+        if not isinstance(segment, HostSegment) and segment.layers:
             compiled = build.compiled[segment]
-            spans += timeline(compiled, layer, cycle, max(MOST_SPANS // len(build.compiled), 16))
-            cycle += compiled.timed.cycles
+            starts = compiled.starts if isinstance(compiled, CompiledWide) else 1
+            for _ in range(starts):
+                most = max(MOST_SPANS // len(build.compiled) // starts, 16)
+                spans += timeline(compiled, layer, cycle, most)
+                cycle += compiled.timed.cycles
         layer += len(segment.layers)
     return spans

@@ -13,7 +13,7 @@ from gridbeat.npu.batches import Values
 from gridbeat.npu.graph import Array, Signature
 from gridbeat.report import Report
 
-POOR_SIMILARITY = 0.9
+POOR_SIMILARITY, FAIR_SIMILARITY = 0.9, 0.98
 CHOICE_TYPES = ("bool", "int32", "int64")
 """Flags, class numbers and indices. A near tie may change one to any other value, so its size says nothing."""
 MOSTLY_EQUAL = 0.8
@@ -77,8 +77,9 @@ class Accuracy:
 class Agreement:
     """With the float model, for each sample apart: one large sample would hide all others in a pooled figure."""
 
-    def __init__(self, first: Signature, run_float: Callable[[Values], Values]) -> None:
-        self._first, self._run_float = first, run_float
+    def __init__(self, first: Signature, run_float: Callable[[Values], Values], cure: str = "") -> None:
+        """`cure` suggests another precision."""
+        self._first, self._run_float, self._cure = first, run_float, cure
         self._same_choice: list[bool] = []
         self._products: dict[str, list[Array]] = defaultdict(list)
         """For each output and sample: ours times ours, ours times the float model's, and that times itself."""
@@ -107,7 +108,7 @@ class Agreement:
             if shares := self._equal.get(name):
                 report.notes.append(_equality_note(name, np.array(shares)))
             if not shares or np.mean(shares) < MOSTLY_EQUAL:
-                _write_similarity(report, name, np.array(self._products[name]))
+                _write_similarity(report, name, np.array(self._products[name]), self._cure)
 
 
 def _equality_note(name: str, shares: Array) -> str:
@@ -115,7 +116,7 @@ def _equality_note(name: str, shares: Array) -> str:
     return f"Output {name!r} equals the float model's in {shares.mean():.1%} of its values.{lowest}"
 
 
-def _write_similarity(report: Report, name: str, products: Array) -> None:
+def _write_similarity(report: Report, name: str, products: Array, cure: str) -> None:
     pooled, each = _cosine(products.sum(axis=0)), [_cosine(sample) for sample in products]
     lowest = f" The lowest is {min(each):.4f}, in sample {np.argmin(each)}." if len(each) > 1 else ""
     report.notes.append(f"Output {name!r} has a cosine similarity of {pooled:.4f} with the float model's.{lowest}")
@@ -123,8 +124,10 @@ def _write_similarity(report: Report, name: str, products: Array) -> None:
         where = f" in {_numbered(far)} of {len(products)}" if far else ""
         report.warnings.append(
             f"Output {name!r} is far from the float model's{where}. Calibrate on samples like the inputs, "
-            "try the other --calibration-method, or see at which layer the float error jumps."
+            f"try the other --calibration-method, or see at which layer the float error jumps. {cure}".strip()
         )
+    elif cure and pooled < FAIR_SIMILARITY:
+        report.warnings.append(f"Output {name!r} has lost accuracy: its cosine similarity is {pooled:.4f}. {cure}")
 
 
 def _products(ours: Array, real: Array) -> Array:

@@ -1,10 +1,10 @@
 """When each engine works, as a bounded number of spans."""
 
-from typing import Literal
+from typing import Literal, Protocol
 
 from gridbeat.npu import machine, timing
 from gridbeat.npu.accounting.layers import with_runs
-from gridbeat.npu.compiler import Compiled
+from gridbeat.npu.binary import Binary
 from gridbeat.report import Span
 
 ENGINES: tuple[Literal["dram", "fill", "compute", "store"], ...] = ("dram", "fill", "compute", "store")
@@ -12,7 +12,15 @@ MOST_TRACED = 400_000
 """Instructions run. Past this, each layer has one span for each engine."""
 
 
-def timeline(compiled: Compiled, first_layer: int, first_cycle: int, most_spans: int) -> list[Span]:
+class Timed(Protocol):
+    @property
+    def binary(self) -> Binary: ...
+
+    @property
+    def timed(self) -> timing.Timing: ...
+
+
+def timeline(compiled: Timed, first_layer: int, first_cycle: int, most_spans: int) -> list[Span]:
     """Of one segment. Neighbouring instructions of a layer share a span where there would be too many."""
     binary = compiled.binary
     counted = list(with_runs(binary.instructions))

@@ -43,7 +43,7 @@ def model_work(dram: DramMap, tokens: int, position: int, wanted: Wanted) -> lis
             row.repeats += block.count
             for operation in layer.operations if own else ():
                 macs, size = _needs(operation, dram, own, position)
-                row.macs += block.count * macs
+                row.macs += block.count * macs * (layer.kind != "move")
                 row.least_dram_bytes += block.count * size
                 row.mapping = _mapping(operation) or row.mapping
     return list(rows.values())

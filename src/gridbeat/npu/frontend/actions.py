@@ -25,7 +25,12 @@ class Action:
 
 
 @dataclass(kw_only=True, eq=False)
-class Host(Action):
+class Floating(Action):
+    """It is not done on 8-bit tensors, so those that it reads and writes cross a port."""
+
+
+@dataclass(kw_only=True, eq=False)
+class Host(Floating):
     """The node itself, through onnxruntime."""
 
     reason: str

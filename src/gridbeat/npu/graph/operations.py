@@ -6,10 +6,12 @@ So the graph knows nothing of a chip, and the compiler nothing of scales or mode
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from gridbeat.npu.graph.arithmetic import TERM, TERM_SHIFT, Array, Merge, Requantise, activate, scale_operands
+from gridbeat.npu.graph.wide import WideGraph
 from gridbeat.report import LayerKind
 
 Pair = tuple[int, int]
@@ -246,12 +248,47 @@ class ChipSegment:
     """Tensors that no operation writes, by name; None in a graph that only estimates."""
 
 
+class ProductSize(NamedTuple):
+    matrices: int
+    rows: int
+    summed: int
+    columns: int
+
+    @property
+    def macs(self) -> int:
+        return self.matrices * self.rows * self.summed * self.columns
+
+
+@dataclass(frozen=True, eq=False)
+class WideRow(Layer):
+    """It stands for the wide graph's layers of its name."""
+
+    products: tuple[ProductSize, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class WideSegment:
+    """A wide graph that takes whole sequences."""
+
+    graph: WideGraph
+    sequences: int
+    length: int
+    layers: tuple[WideRow, ...]
+    enter: Callable[[dict[str, Array]], dict[str, Array]]
+    leave: Callable[[dict[str, Array]], dict[str, Array]]
+    """From the model's values to the graph's inputs, and from its outputs to new values. Both only pick elements."""
+
+
 @dataclass(frozen=True, eq=False)
 class HostSegment:
     """Operators that the chip cannot run. `run` takes all values so far, by name, and gives the new ones."""
 
     layers: tuple[Layer, ...]
     run: Callable[[dict[str, Array]], dict[str, Array]]
+
+
+OnChip = ChipSegment | WideSegment
+Segment = OnChip | HostSegment
 
 
 @dataclass(frozen=True)
@@ -267,5 +304,5 @@ class Signature:
 class Graph:
     inputs: tuple[Signature, ...]
     outputs: tuple[Signature, ...]
-    segments: tuple[ChipSegment | HostSegment, ...]
+    segments: tuple[Segment, ...]
     batch: int = 1

@@ -23,6 +23,7 @@ from gridbeat.npu.graph.operations import (
     Copy,
     Lookup,
     MatMul,
+    OnChip,
     Operation,
     Pointwise,
     Pool,
@@ -30,14 +31,18 @@ from gridbeat.npu.graph.operations import (
     Swap,
     Tensor,
     Term,
+    WideSegment,
     Window,
 )
+from gridbeat.npu.graph.wide.reference import Interpreter
 
 Tensors = dict[str, Array]
 
 
-def run_segment(segment: ChipSegment, tensors: Tensors) -> Tensors:
+def run_segment(segment: OnChip, tensors: Tensors) -> Tensors:
     """The tensors of the segment's output ports, from those of its input ports."""
+    if isinstance(segment, WideSegment):
+        return Interpreter(segment.graph).run(tensors)
     stored = trace_segment(segment, tensors)
     return {port.tensor.name: _read(port.tensor, stored) for port in segment.outputs}
 

@@ -9,6 +9,8 @@ from gridbeat.npu.graph import Array
 from gridbeat.npu.quantise.scales import Ranges
 
 PERCENTILE = 99.99
+MOST_ROWS = 4096
+"""Of each value that 4-bit weights multiply."""
 
 
 class _Largest:
@@ -41,3 +43,18 @@ def measure(runs: Iterable[dict[str, Array]], run_count: int, method: str) -> Ra
                 "check their range and the model's weights"
             )
     return {name: (-float(low.values[0]), float(high.values[0])) for name, (low, high) in tails.items()}
+
+
+class Rows:
+    """An even sample of a value's rows, over so many runs."""
+
+    def __init__(self, runs: int) -> None:
+        self._share = -(-MOST_ROWS // runs)
+        self._kept: list[Array] = []
+
+    def add(self, value: Array) -> None:
+        rows = value.reshape(-1, value.shape[-1])
+        self._kept.append(rows[:: -(-len(rows) // self._share)].astype(np.float32))
+
+    def kept(self) -> Array:
+        return np.concatenate(self._kept)

@@ -6,8 +6,8 @@ from gridbeat.npu.frontend.actions import (
     Action,
     Arithmetic,
     Concat,
+    Floating,
     Function,
-    Host,
     Interpolate,
     Normalise,
     Outline,
@@ -78,9 +78,9 @@ class Scales:
         made = {action.output: action for action in outline.actions if isinstance(action, Arithmetic | Concat | Pad)}
         on_host = [
             *outline.network.inputs,
-            *(n for action in outline.actions if isinstance(action, Host) for n in action.outputs),
+            *(n for action in outline.actions if isinstance(action, Floating) for n in action.outputs),
         ]
-        entering = [name for name in on_host if any(not isinstance(action, Host) for action in self._readers[name])]
+        entering = [name for name in on_host if any(not isinstance(action, Floating) for action in self._readers[name])]
         self._fixed = {name: fixed for name in [*entering, *made] if (fixed := self._from_file(name))}
         free = {name: action for name, action in made.items() if name not in self._fixed}
         entering = [name for name in entering if name not in self._fixed]

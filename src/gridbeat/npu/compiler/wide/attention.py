@@ -93,7 +93,7 @@ class _Attention:
         lowering, output, b = self._lowering, self._attention.output, self._lowering.builder
         g, tiles = lowering.geometry, self._attention.query.heads * self._layout.value_planes
         means = FloatView.new("attention", lowering.rows, 1, tiles, g)
-        ceilings = _load_ceilings(lowering) if lowering.dram.graph.causal else None
+        ceilings = _load_ceilings(lowering) if lowering.dram.graph.causal or lowering.dram.graph.ordered else None
         with b.loop(self._sequence), b.loop(self._set), b.loop(self._member):
             value_scales = self._load_value_scales()
             self._score(ceilings)
@@ -129,7 +129,7 @@ class _Attention:
         dram, layout, cols = self._lowering.dram, self._layout, self._lowering.geometry.cols
         size = layout.key_planes * cols
         shape = replace(self._weighing, tiles=dram.key_block // cols, chunk=size, chunk_bytes=size)
-        key_terms = dram.key_terms + self._sequence * (0 if ceilings else dram.positions * FLOAT_BYTES)
+        key_terms = dram.key_terms + self._sequence * (0 if dram.graph.causal else dram.positions * FLOAT_BYTES)
         query, scores = self._of_query(self._lowering.codes[self._attention.query]), self._of_softmax(self._scores)
         vectors = self._head + layout.key_scales, key_terms
         self._product(

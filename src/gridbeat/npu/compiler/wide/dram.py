@@ -30,6 +30,7 @@ from gridbeat.npu.graph.wide import (
     WideGraph,
 )
 from gridbeat.npu.graph.wide.formulas import nodes_of
+from gridbeat.npu.graph.wide.operations import RAMP
 from gridbeat.npu.machine.geometry import Geometry, ceil_div, round_up
 
 MOST_TOKENS = 128
@@ -40,8 +41,6 @@ KEY_BLOCKS = 64, 256
 """The least and the most keys in a block, if the memories hold them."""
 CODE_ROOM = 256
 """Instructions, for each operation and round."""
-RAMP = 2.0**100
-"""A score is held below (its token's position + 1/2 - its key's) times this, and that is the causal mask."""
 
 
 class Place(NamedTuple):
@@ -178,14 +177,15 @@ class DramMap:
         return []
 
     def _place_masks(self) -> None:
-        """Each key's term, and in a causal graph a float tile of each token's."""
+        """Each key's term, and under a causal mask a float tile of each token's."""
         steps, cols = np.arange(self.positions), self.geometry.cols
         size = self.positions * FLOAT_BYTES
         if self.graph.causal:
             self.key_terms = self._claim("mask", size, lambda: tidy(steps * -RAMP))
-            self.token_terms = self._claim("mask", size * cols, lambda: tidy((steps + 0.5).repeat(cols) * RAMP))
         else:
             self.key_terms = self._claim("mask", self.sequences * size)
+        if self.graph.causal or self.graph.ordered:
+            self.token_terms = self._claim("mask", size * cols, lambda: tidy((steps + 0.5).repeat(cols) * RAMP))
 
     def key_blocks(self, keys: int) -> int:
         return ceil_div(keys, self.key_block)

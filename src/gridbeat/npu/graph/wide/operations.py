@@ -140,6 +140,16 @@ class Attend:
 
 KEY_BIAS = "key_bias"
 """(sequences, tokens). Zeros if it is not given."""
+HIDDEN = -(2.0**126)
+"""The least bias. The keys that pad a sequence are lower still, so they count for nothing even if all are hidden."""
+RAMP = 2.0**100
+"""A score is held below (its token's position + 1/2 - its key's) times this, and that is the causal mask."""
+
+
+def key_ceilings(bias: Array) -> Array:
+    """Each key's term of the mask of an `ordered` graph."""
+    return np.where(bias < 0, HIDDEN, np.arange(bias.shape[1]) * -RAMP).astype(np.float32)
+
 
 Operation = Receive | Recall | Send | Rowwise | Linear | Remember | Attend
 
@@ -179,3 +189,5 @@ class WideGraph:
     head: Block = Block(())
     """What only the tokens need whose outputs are wanted. It reads no codes of the blocks."""
     causal: bool = True
+    ordered: bool = False
+    """A run is a whole sequence, yet a token attends only to those up to itself. A negative `KEY_BIAS` hides a key."""

@@ -22,6 +22,7 @@ from gridbeat.npu.graph.wide.formulas import (
 )
 from gridbeat.npu.graph.wide.operations import (
     KEY_BIAS,
+    RAMP,
     Attend,
     Cache,
     Coded,
@@ -35,6 +36,7 @@ from gridbeat.npu.graph.wide.operations import (
     Send,
     WideGraph,
     groups_of,
+    key_ceilings,
 )
 
 EXACT_PRODUCTS = 512
@@ -164,6 +166,10 @@ class Interpreter:
         if self._graph.causal:
             seen = np.tri(scores.shape[2], scores.shape[3], self._position, bool)
             scores = np.where(seen, scores, np.float32(-floats.LARGEST))
+        elif self._graph.ordered:
+            by_key = key_ceilings(self._inputs.get(KEY_BIAS, np.zeros(self._size)))[:, None, None]
+            by_token = floats.tidy((np.arange(self._size[1])[:, None] + 0.5) * RAMP)
+            scores = floats.join(Join.MINIMUM, scores, floats.join(Join.ADD, by_key, by_token))
         elif KEY_BIAS in self._inputs:
             scores = floats.join(Join.ADD, scores, floats.tidy(self._inputs[KEY_BIAS])[:, None, None])
         count = scores.shape[-1]

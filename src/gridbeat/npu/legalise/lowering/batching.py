@@ -18,12 +18,17 @@ from gridbeat.npu.graph import (
     Piece,
     Pointwise,
     Port,
+    Segment,
     Tensor,
+    WideSegment,
 )
 from gridbeat.npu.legalise.lowering.pieces import MOST_AXES
 
 
-def repeated(segment: ChipSegment | HostSegment, count: int) -> ChipSegment | HostSegment:
+def repeated(segment: Segment, count: int) -> Segment:
+    if isinstance(segment, WideSegment):
+        rows = tuple(replace(row, macs=row.macs * count, products=row.products * count) for row in segment.layers)
+        return replace(segment, sequences=segment.sequences * count, layers=rows)
     if isinstance(segment, HostSegment):
         return replace(segment, layers=tuple(replace(layer, macs=layer.macs * count) for layer in segment.layers))
     batch = _Batch(count, dict(segment.constants))

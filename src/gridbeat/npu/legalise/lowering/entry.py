@@ -6,7 +6,7 @@ from gridbeat.npu.frontend.actions import (
     Action,
     Convolve,
     Dense,
-    Host,
+    Floating,
     Interpolate,
     Normalise,
     Outline,
@@ -27,7 +27,7 @@ def wanted_channels(outline: Outline) -> dict[str, Channels]:
     """A wish of the arrays outranks one of the vector unit."""
     wishes: dict[str, tuple[int, Channels]] = {}
     for action in reversed(outline.actions):
-        for name in [] if isinstance(action, Host) else action.inputs:
+        for name in [] if isinstance(action, Floating) else action.inputs:
             if outline.network.values[name].constant is None:
                 shape = outline.shapes[name]
                 found = [

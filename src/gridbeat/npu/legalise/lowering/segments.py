@@ -9,7 +9,7 @@ from gridbeat.npu.conversion import FeaturePort, TflitePort
 from gridbeat.npu.frontend import actions
 from gridbeat.npu.frontend.names import Names
 from gridbeat.npu.frontend.quantisation import Quantisation
-from gridbeat.npu.graph import Array, ChipSegment, HostSegment, Layer, Port
+from gridbeat.npu.graph import Array, ChipSegment, HostSegment, Layer, Port, Segment
 from gridbeat.npu.legalise.lowering import interpolation, joining, linear, pointwise, pooling
 from gridbeat.npu.legalise.lowering.assembler import Assembler
 from gridbeat.npu.legalise.lowering.entry import wanted_channels
@@ -17,6 +17,7 @@ from gridbeat.npu.legalise.lowering.host import host_macs, host_runner
 from gridbeat.npu.legalise.lowering.scope import Scope
 from gridbeat.npu.legalise.lowering.views import Arrangement, View, rows
 from gridbeat.npu.legalise.passes.partition import stages_of
+from gridbeat.npu.legalise.tokens.segments import Tokenwise
 from gridbeat.npu.quantise.refinement import Features
 from gridbeat.npu.quantise.scales import Ranges, Scales
 from gridbeat.options import Activation
@@ -70,6 +71,8 @@ class Lowering:
     shares: dict[str, Array] = field(default_factory=dict)
     """As `refinement.refined` gives them."""
     features: Features = field(default_factory=dict)
+    samples: dict[str, Array] = field(default_factory=dict)
+    """Rows of the values that 4-bit weights multiply."""
     probes: dict[str, tuple[str, View]] = field(default_factory=dict)
     """For each layer, a value of the float model that it computes, and where that is stored."""
 
@@ -78,15 +81,18 @@ class Lowering:
         self._channels = wanted_channels(self.outline)
         self._left_chip: dict[str, Quantisation] = {}
 
-    def segments(self) -> list[ChipSegment | HostSegment]:
+    def segments(self) -> list[Segment]:
         network, stages = self.outline.network, stages_of(self.outline)
-        segments: list[ChipSegment | HostSegment] = []
+        segments: list[Segment] = []
         for index, stage in enumerate(stages):
             later = {name for rest in stages[index + 1 :] for action in rest for name in action.inputs} | {
                 *network.outputs
             }
             results = [name for action in stage for name in action.outputs if name in later]
-            segments.append((self._host if isinstance(stage[0], actions.Host) else self._chip)(stage, results))
+            if isinstance(stage[0], Tokenwise):
+                segments.append(stage[0].segment(network, self.samples, self._layer_names))
+            else:
+                segments.append((self._host if isinstance(stage[0], actions.Host) else self._chip)(stage, results))
         if constants := [name for name in network.outputs if network.values[name].constant]:
             segments.append(HostSegment((), host_runner(network, [], constants)))
         return segments

@@ -1,12 +1,12 @@
 """Rewrites an outline's actions into those that will be lowered."""
 
 from gridbeat.npu.frontend.actions import Outline
-from gridbeat.npu.legalise.passes import curves, fusion, partition
+from gridbeat.npu.legalise.passes import fusion, partition
 from gridbeat.npu.quantise import masks
 
 
 def legalised(outline: Outline, strict: bool) -> Outline:
-    curves.recognise_functions(outline)
+    """Its functions must have been recognised."""
     masks.add_masks_as_tensors(outline)
     if strict:
         partition.refuse_host_actions(outline)

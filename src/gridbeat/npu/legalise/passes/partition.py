@@ -1,5 +1,6 @@
 """Which actions run on the host, and in what order chip and host take turns."""
 
+import itertools
 import math
 
 from gridbeat.errors import ModelError
@@ -8,6 +9,7 @@ from gridbeat.npu.frontend.actions import (
     Combine,
     Concat,
     Dequantise,
+    Floating,
     Host,
     Interpolate,
     Outline,
@@ -70,7 +72,7 @@ def decode_boxes_on_host(outline: Outline) -> None:
             in_tail and action in before_concat and _has_anchors(outline, action)
         ):
             decoded.update(action.outputs)
-    _move_to_host(outline, decoded, "it decodes boxes, which needs more than 8 bits")
+    move_to_host(outline, decoded, "it decodes boxes, which needs more than 8 bits")
 
 
 def _has_anchors(outline: Outline, action: Action) -> bool:
@@ -117,7 +119,7 @@ def normalise_on_host(outline: Outline) -> None:
             parts.append(reader)
             name = reader.output
         moved += parts
-    _move_to_host(
+    move_to_host(
         outline, {action.output for action in moved}, "it is part of a normalisation, which needs more than 8 bits"
     )
 
@@ -133,7 +135,7 @@ def take_logarithms_on_host(outline: Outline) -> None:
         for action in outline.actions
         if action.output in logged and action.node.op in ("Softmax", "Sigmoid")
     }
-    _move_to_host(outline, names, "its logarithm is taken, which needs more than 8 bits")
+    move_to_host(outline, names, "its logarithm is taken, which needs more than 8 bits")
 
 
 def _relabels(action: Action) -> bool:
@@ -150,7 +152,7 @@ def keep_relabelling_on_host(outline: Outline) -> None:
     to_chip: set[Action] = set()
     to_host: set[Action] = set()
     for action in reversed(outline.actions):
-        if isinstance(action, Host):
+        if isinstance(action, Floating):
             to_host.add(action)
         elif not _relabels(action) or rounds_as_tflite(action) or to_chip.intersection(readers[action.output]):
             to_chip.add(action)
@@ -159,19 +161,19 @@ def keep_relabelling_on_host(outline: Outline) -> None:
     from_host: set[str] = set()
     moved: set[str] = set()
     for action in outline.actions:
-        if isinstance(action, Host):
+        if isinstance(action, Floating):
             from_host.update(action.outputs)
         elif action not in to_chip and (
             action.inputs[0] in from_host or (action.inputs[0] in outline.network.inputs and action in to_host)
         ):
             from_host.add(action.output)
             moved.add(action.output)
-    _move_to_host(outline, moved, RELABELS)
+    move_to_host(outline, moved, RELABELS)
 
 
-def _move_to_host(outline: Outline, names: set[str], reason: str) -> None:
+def move_to_host(outline: Outline, names: set[str], reason: str) -> None:
     """Goes back to the nodes, since one action may stand for several of them, or several actions for one."""
-    chosen = {action for action in outline.actions if action.output in names and not isinstance(action, Host)}
+    chosen = {action for action in outline.actions if action.output in names and not isinstance(action, Floating)}
     written = {name for action in outline.actions if action not in chosen for name in action.outputs}
     actions: list[Action] = []
     for action in outline.actions:
@@ -185,15 +187,23 @@ def _move_to_host(outline: Outline, names: set[str], reason: str) -> None:
 
 
 def stages_of(outline: Outline) -> list[list[Action]]:
-    """Runs of actions, each all on the chip or all on the host, and as few as the data allow."""
+    """Runs of actions, each all on 8-bit tensors, all on the host or one wide segment, and as few as the data allow."""
     ready: dict[str, int] = {}
     stage: dict[Action, int] = {}
     for action in outline.actions:
         earliest = max((ready.get(name, 0) for name in action.inputs), default=0)
-        stage[action] = earliest + (earliest % 2 != isinstance(action, Host))
+        stage[action] = earliest + (earliest % 2 != isinstance(action, Floating))
         ready |= dict.fromkeys(action.outputs, stage[action])
     readers = readers_of(outline.actions)
     for action in reversed(outline.actions):
         if _relabels(action) and readers[action.output]:  # it waits for its reader, or it would cost a copy
             stage[action] = min(stage[reader] for reader in readers[action.output]) // 2 * 2
-    return [[action for action in outline.actions if stage[action] == number] for number in sorted(set(stage.values()))]
+    return [
+        list(run)
+        for number in sorted(set(stage.values()))
+        for _, run in itertools.groupby((each for each in outline.actions if stage[each] == number), _own_segment)
+    ]
+
+
+def _own_segment(action: Action) -> Action | None:
+    return action if isinstance(action, Floating) and not isinstance(action, Host) else None

@@ -1,0 +1,52 @@
+"""A wide segment of a model's graph, compiled for a chip."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from gridbeat.chip import Chip
+from gridbeat.errors import FitError
+from gridbeat.npu import timing
+from gridbeat.npu.batches import Values
+from gridbeat.npu.driver import Driver, ports
+from gridbeat.npu.graph import WideSegment
+from gridbeat.npu.graph.wide.operations import KEY_BIAS, key_ceilings
+from gridbeat.report import LayerReport
+
+
+class CompiledWide:
+    """The chip takes all the segment's sequences together if its buffer holds them, and else has a start for each."""
+
+    def __init__(self, segment: WideSegment, chip: Chip) -> None:
+        self.segment = segment
+        try:
+            self._compile(chip, starts=1)
+        except FitError:
+            if segment.sequences == 1:
+                raise
+            self._compile(chip, starts=segment.sequences)
+
+    def _compile(self, chip: Chip, starts: int) -> None:
+        self.starts = starts
+        self._driver = Driver(self.segment.graph, chip, self.segment.length, self.segment.sequences // starts)
+        (self._run,) = self._driver.runs(self.segment.length)
+        self.binary = self._driver.binary(self._run)
+
+    @cached_property
+    def timed(self) -> timing.Timing:
+        return timing.schedule(self.binary)
+
+    def layers(self) -> list[LayerReport]:
+        """Of one start."""
+        return self._driver.layers(self._run)
+
+    def through(self, start: Callable[[Values], Values], inputs: Values) -> Values:
+        """The graph's outputs. `start` takes the binary's inputs to its outputs."""
+        length, results = self.segment.length, []
+        if self.segment.graph.ordered:
+            inputs = inputs | {KEY_BIAS: key_ceilings(inputs[KEY_BIAS])}
+        for index in range(self.starts):
+            own = {name: np.split(values, self.starts)[index] for name, values in inputs.items()}
+            results.append(start(ports(self.binary, own, 0, length)))
+        return {name: np.concatenate([each[name][:, :length, 0] for each in results]) for name in results[0]}
