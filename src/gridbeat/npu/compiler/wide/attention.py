@@ -83,7 +83,7 @@ class _Attention:
         digits = attention.query.digits
         self._scores = FloatView.new("scores", *self._size, self._most_tiles, g)
         self._weights = CodeView.new("weights", (*self._size, self._most_tiles), [0], digits, g, heads_adjacent=True)
-        repeats = together * min(dram.key_blocks(dram.context), USUAL_BLOCKS)
+        repeats = together * (lowering.key_blocks or min(dram.key_blocks(dram.context), USUAL_BLOCKS))
         block = dram.key_block
         self._weighing = ProductShape(
             self._rows, digits, self._layout.value_planes, block, 1, block, exact=True, repeats=repeats

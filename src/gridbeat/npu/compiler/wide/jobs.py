@@ -69,14 +69,14 @@ def float_pieces(geometry: Geometry, tiles: Value) -> dict[str, Any]:
 class WideJob(Builder):
     """`groups` of `members` processors, which all do the same work at their own addresses."""
 
-    def __init__(self, geometry: Geometry, members: int, groups: int = 1, **group_offsets: int) -> None:
+    def __init__(self, geometry: Geometry, members: int, groups: int = 1, inbox_stage: int = INBOX_STAGE, **group_offsets: int) -> None:
         self.geometry, self._members = geometry, members
         self._share: dict[str, Any] = {"count": members * geometry.rows, "processors": members, "size": geometry.rows}
         begin = {"groups": groups, "every": members, "tiles": MOST_TILES, **group_offsets}
         self.job = Job(0, Op(machine.Begin, begin), Op(machine.Share, self._share), [])
         super().__init__(self.job.body)
         self.rotation = geometry.rotation(groups * members).bit_length() - 1
-        self.inbox = self.ring(Space.INBOX, INBOX_STAGE)
+        self.inbox = self.ring(Space.INBOX, inbox_stage)
 
     def ring(self, space: Space, size: int, stages: int = 0) -> Ring:
         self.job.rings.append(Ring(space, size, stages))
@@ -87,14 +87,17 @@ class WideJob(Builder):
         if self._members > 1:
             self.emit(machine.Share, **self._share, source_0=words, target=words)
 
-    def fill_inbox(self, entry: int, region: Region, source: Expression, tiles: int, **fields: Any) -> Expression:
-        """Runs of `tiles`, from that entry of the inbox's stage on. Gives their address."""
-        g, target = self.geometry, self.inbox.start + entry
+    def fill_inbox(self, entry: int, region: Region, source: Expression, tiles: int, stays: bool = False, **fields: Any) -> Expression:
+        """Runs of `tiles`, from that entry of the inbox's stage on. Gives their address.
+
+        What `stays` lies past the two stages. Its readers wait for a later fill, and so for this one.
+        """
+        g, target = self.geometry, (ZERO + 2 * self.inbox.size if stays else self.inbox.start) + entry
         fields |= {"length": tiles * g.float_slots, "step": g.slot_words, "into": machine.Memory.INBOX}
         self.emit(
             machine.Fill,
             (region,),
-            (Region(self.inbox),),
+            () if stays else (Region(self.inbox),),
             source=source,
             target=target,
             rotation=self.rotation,

@@ -97,7 +97,8 @@ def _place(sections: list[Section], g: Geometry) -> Placement:
             if ring.space is Space.BUFFER:
                 placement.stagings[ring] = Staging(ring.stages, ring.size)
             else:
-                placement.stagings[ring] = Staging(*local_stages(ring, capacities[ring.space]))
+                room = 2 * ring.size if ring.space is Space.INBOX else capacities[ring.space]
+                placement.stagings[ring] = Staging(*local_stages(ring, room))
                 placement.addresses[ring.base] = 0
     return placement
 

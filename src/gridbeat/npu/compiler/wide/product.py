@@ -70,12 +70,13 @@ class _Nest:
         self._weights = b.ring(Space.BUFFER, stage, stages)
         self._vectors = b.ring(Space.BUFFER, shape.vectors * plan.groups * floats, MOST_LOAD_STAGES)
         self._columns = b.ring(Space.COLUMNS, column_entries(shape, plan.tiles, g))
-        self._rows = b.ring(Space.ROWS, self._planes * (shape.chunks if self._keeps_rows else 1))
+        self._rows = b.ring(Space.ROWS, self._planes * (plan.blocks * shape.chunks if self._keeps_rows else 1))
         self._sums = b.ring(Space.SUMS, plan.blocks * plan.tiles * self._lines)
         with b.loop(operands.heads), b.loop(self._sweep), b.stage(self._rows if self._keeps_rows else None):
             if self._keeps_rows:
                 b.apart(plan.member_rows * operands.codes.token_stride)
-                self._gather(0, shape.chunks)
+                with b.loop(self._block):
+                    self._gather(0, shape.chunks, self._block * (shape.chunks * self._planes))
             if earlier:
                 self._load(0, 0, earlier)
             elif self._loads_ahead:
@@ -104,7 +105,8 @@ class _Nest:
                         scales = self._fill_scales()
                     self._fill()
                     if self._keeps_rows:
-                        self._multiply(chunk * self._planes)
+                        with b.loop(self._block):
+                            self._multiply((self._block * self._shape.chunks + chunk) * self._planes)
                         continue
                     with b.loop(self._block), b.stage(self._rows):
                         self._gather(chunk, 1)
@@ -149,7 +151,7 @@ class _Nest:
         with b.loop(tile), b.loop(plane):
             b.emit(machine.Fill, *regions, source=source, target=target, length=g.cols, transpose=True, **fields)
 
-    def _gather(self, chunk: Value, chunks: int) -> None:
+    def _gather(self, chunk: Value, chunks: int, entry: Value = 0) -> None:
         b, plan, codes = self.builder, self._plan, self._operands.codes
         first_row = (self._sweep * plan.blocks + self._block * 1) * plan.rows
         b.emit(
@@ -157,7 +159,7 @@ class _Nest:
             (Region(codes.area),),
             (Region(self._rows),),
             source=codes.at(first_row).start + chunk * (self._planes * codes.plane_stride),
-            target=self._rows.start,
+            target=self._rows.start + entry,
             rows=self._lines,
             span=self._lines,
             planes=chunks * self._planes,

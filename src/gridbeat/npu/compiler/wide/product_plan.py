@@ -11,7 +11,7 @@ from gridbeat.npu.compiler.wide.dram import MOST_TILES
 from gridbeat.npu.compiler.wide.jobs import INBOX_STAGE
 from gridbeat.npu.compiler.wide.views import tile_words
 from gridbeat.npu.graph.floats import FLOAT_BYTES, GROUP
-from gridbeat.npu.machine.geometry import FLOAT_ENTRIES, Geometry, ceil_div
+from gridbeat.npu.machine.geometry import FLOAT_ENTRIES, Geometry, ceil_div, round_up
 from gridbeat.npu.machine.instructions.map import MAP_TAIL
 from gridbeat.npu.machine.instructions.transfer import block_gap
 
@@ -81,8 +81,9 @@ def column_entries(shape: ProductShape, tiles: int, g: Geometry) -> int:
 
 
 def keeps_rows(plan: ProductPlan, shape: ProductShape, g: Geometry) -> bool:
-    """Whether one gather serves all rounds."""
-    return plan.blocks == 1 and not shape.grows_chunks and shape.chunks * shape.chunk // g.cols <= g.row_entries
+    """Whether one gather serves all rounds. Several blocks start late so, which pays only beside slow fills."""
+    entries = plan.blocks * shape.chunks * shape.chunk // g.cols
+    return (plan.blocks == 1 or shape.transposed) and not shape.grows_chunks and entries <= g.row_entries
 
 
 def _plans(shape: ProductShape, g: Geometry) -> Iterator[ProductPlan]:
@@ -116,16 +117,19 @@ def _rough_cycles(plan: ProductPlan, shape: ProductShape, g: Geometry) -> float:
     load = plan.groups * slots * max(g.slot_channels / g.beat_bytes, 1 / g.dma_ports) + block_gap(g)
     fill = slots * g.slot_words + (plan.tiles * planes * (g.cols + period) if shape.transposed else period)
     gather = planes * (plan.rows * shape.digits * g.slot_words + (plan.rows > 1) * period / 2) + period
-    gather = 0 if keeps_rows(plan, shape, g) else gather
+    kept = keeps_rows(plan, shape, g)
+    start, gather = (gather * plan.blocks * shape.chunks * (plan.blocks > 1), 0) if kept else (0, gather)
     multiply = plan.tiles * max(shape.chunk + shape.packed * shape.chunk // GROUP, g.rows)
     step = max(load, fill + plan.blocks * gather, plan.blocks * max(multiply, CONTROL_CYCLES))
     scales = (shape.vectors * plan.tiles + (1 + shape.masked) * rows) * tile_words(g) + 2 * period
     maps = shape.digits + bool(shape.vectors) + shape.masked
-    ending = rows * plan.tiles * (maps + tile_words(g)) + (maps + 1) * MAP_TAIL + period
+    # From one row's floats to the next row's, a port usually waits for the rest of a rotation.
+    emit = round_up(plan.tiles * tile_words(g), period if rows > 1 else 1)
+    ending = rows * (plan.tiles * maps + emit) + (maps + 1) * MAP_TAIL + period
     on_port = shape.chunks * (fill + plan.blocks * gather) + scales
     vectors = shape.vectors * (plan.groups * plan.tiles * FLOAT_BYTES * g.cols / g.beat_bytes + block_gap(g))
     round_ = max(shape.chunks * step, shape.chunks * load + vectors, on_port, ending)
-    return plan.sweeps * plan.rounds * shape.repeats * round_ + load + fill + gather + ending
+    return plan.sweeps * (start + plan.rounds * shape.repeats * round_) + load + fill + gather + ending
 
 
 @lru_cache(maxsize=1024)

@@ -3,6 +3,7 @@
 A *pass* goes over a row's channels, and ends the reductions that the next one needs.
 """
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,7 +13,7 @@ from gridbeat.errors import FitError
 from gridbeat.npu import machine
 from gridbeat.npu.compiler.nest import Axis, Builder, Expression, Job, Loop, Region, Space, Value
 from gridbeat.npu.compiler.plan.search import balanced
-from gridbeat.npu.compiler.wide.jobs import INBOX_STAGE, Source, Term, WideJob, constant, float_pieces, transfer
+from gridbeat.npu.compiler.wide.jobs import Source, Term, WideJob, constant, float_pieces, transfer
 from gridbeat.npu.compiler.wide.views import CodeView, FloatView, dealt, tile_words
 from gridbeat.npu.graph.floats import Function
 from gridbeat.npu.graph.wide import Coded, Formula, Tensor, Vector
@@ -86,6 +87,13 @@ class Rows:
             for number in range(max(ready.values()) + 1)
         ]
 
+    @cached_property
+    def same_for_all(self) -> list[Formula]:
+        """The inputs that every row has alike. Beside whole rows they stay in the inbox, past its two stages."""
+        inputs = {node: self.views.get(node) for node in self.nodes if isinstance(node, Tensor | Vector)}
+        alike = [node for node, view in inputs.items() if not view or not (view.token_stride or view.head_stride)]
+        return alike if self.tokens > 1 and len(alike) < len(inputs) else []
+
     def needed(self, roots: Iterable[Formula]) -> list[Formula]:
         """What a pass takes to work these out: inputs, and values that a row has one of."""
         found: dict[Formula, None] = {}
@@ -93,6 +101,10 @@ class Rows:
             inner = root in self.by_channel and root.operands
             found |= dict.fromkeys(self.needed(root.operands) if inner else [root])
         return list(found)
+
+
+def _roots(reductions: Iterable[Reduced], outputs: Iterable[Output]) -> list[Formula]:
+    return [*(node.operand for node in reductions), *(each.formula for each in outputs)]
 
 
 class Piece(NamedTuple):
@@ -107,14 +119,18 @@ class _Nest:
     def __init__(self, rows: Rows, piece: Piece, whole_rows: bool, geometry: Geometry) -> None:
         self._rows, self._whole_rows, self._geometry = rows, whole_rows, geometry
         members, self._share = dealt(rows.tokens, geometry)
-        self.builder = b = WideJob(geometry, members)
         self._tiles = tiles = ceil_div(rows.width, geometry.cols)
+        resident = rows.same_for_all if whole_rows else []
+        self.builder = b = WideJob(geometry, members, inbox_stage=_inbox_stage(len(resident) * tiles))
         self._views = dict(rows.views)
         self._token, self._head = Axis(ceil_div(self._share, piece.tokens)), Axis(rows.heads // piece.heads)
         self._chunk = Axis(ceil_div(tiles, piece.tiles), more=rows.more)
         self._full = self._piece = piece
         self._known: dict[Formula, Source] = {}
-        self.by_channel = self.by_row = self._by_channel_now = 0
+        self._pending: list[Formula] = []
+        """What is still to be reduced or emitted."""
+        self._slots: dict[Formula, int] = {}
+        self.by_channel = self.by_row = 0
         """The most values of each kind that the scratch holds."""
         self.opening = Builder([])
         room = tiles * tile_words(geometry)
@@ -126,6 +142,8 @@ class _Nest:
                 pieces = float_pieces(geometry, tiles)
                 transfer(b, machine.Load, Region(constants), geometry, address, buffer=view.start, **pieces)
             b.nodes.append(Loop(Axis(1), 0, 1, self.opening.nodes))
+            self._fill(resident, stays=True)
+            self._resident = self._known
             for tokens, _ in b.chunks(self._token, self._share, piece.tokens):
                 with b.loop(self._head):
                     self._piece = piece._replace(tokens=tokens)
@@ -133,12 +151,13 @@ class _Nest:
 
     def _work_on_piece(self) -> None:
         b, rows, ragged = self.builder, self._rows, self._rows.width % self._geometry.cols
-        self._known, self.by_row, self._by_channel_now = {}, 0, 0
+        self._known, self._slots, self.by_row = dict(self._resident), {}, 0
+        self._pending = [root for each in rows.passes for root in _roots(*each)]
         with b.stage(b.inbox if self._whole_rows else None):
             if self._whole_rows:
-                self._fill(rows.nodes)
+                self._fill([node for node in rows.nodes if node not in self._resident])
             for reductions, outputs in rows.passes:
-                needed = rows.needed([*(node.operand for node in reductions), *(each.formula for each in outputs)])
+                needed = rows.needed(_roots(reductions, outputs))
                 for node in needed:
                     if node not in rows.by_channel:
                         self._value(node)
@@ -156,7 +175,7 @@ class _Nest:
     ) -> None:
         b = self.builder
         for tiles, is_last in b.chunks(self._chunk, self._tiles, self._full.tiles, split_last=bool(ragged)):
-            self._piece, self._by_channel_now = self._piece._replace(tiles=tiles), 0
+            self._piece, self._slots, self._pending = self._piece._replace(tiles=tiles), {}, _roots(totals, outputs)
             self._known = {node: known for node, known in self._known.items() if node not in self._rows.by_channel}
             with b.stage(b.inbox):
                 self._fill(needed)
@@ -167,14 +186,16 @@ class _Nest:
             total = index * self._piece.tokens * self._piece.heads
             fields = {"target": result.at, "reduction": node.reduction, "total": total, "keep": self._chunk * 1}
             self._operate(machine.Reduce, self._term(node.operand), self._piece.tiles, channels=channels, **fields)
+            self._pending.remove(node.operand)
         for output in outputs:
             self._emit(output, channels)
+            self._pending.remove(output.formula)
 
     def _start(self, view: FloatView, tile_stride: int) -> Expression:
         at = view.at(self._token * self._full.tokens, self._head * self._full.heads)
         return at.start + self._chunk * (self._full.tiles * tile_stride)
 
-    def _fill(self, nodes: list[Formula]) -> None:
+    def _fill(self, nodes: list[Formula], stays: bool = False) -> None:
         entry, tiles, tile = 0, self._piece.tiles, tile_words(self._geometry)
         for node in nodes:
             if isinstance(node, Tensor | Vector):
@@ -187,7 +208,7 @@ class _Nest:
                     runs, run_stride, run = tokens, view.token_stride, heads * tiles
                 else:
                     runs, run_stride, run = heads, view.head_stride, tiles
-                at = self.builder.fill_inbox(entry, Region(view.area), source, run, runs=runs, run_stride=run_stride)
+                at = self.builder.fill_inbox(entry, Region(view.area), source, run, stays, runs=runs, run_stride=run_stride)
                 self._known[node] = Source(Origin.INBOX, at, heads * tiles * (tokens > 1), tiles * (heads > 1), 1)
                 entry += runs * run
 
@@ -206,14 +227,24 @@ class _Nest:
         """Room in the scratch: from its start for values by channel, and from its end for the others."""
         tokens, heads, tiles = self._piece
         if node in self._rows.by_channel:
-            source = Source(Origin.SCRATCH, self._by_channel_now * tokens * heads * tiles, heads * tiles, tiles, 1)
-            self._by_channel_now += 1
-            self.by_channel = max(self.by_channel, self._by_channel_now)
+            taken = self._slots_in_use()
+            slot = self._slots[node] = next(slot for slot in itertools.count() if slot not in taken)
+            source = Source(Origin.SCRATCH, slot * tokens * heads * tiles, heads * tiles, tiles, 1)
+            self.by_channel = max(self.by_channel, slot + 1)
         else:
             self.by_row += 1
             source = Source(Origin.SCRATCH, FLOAT_ENTRIES - self.by_row * tokens * heads, heads, 1)
         self._known[node] = source
         return source
+
+    def _slots_in_use(self) -> set[int]:
+        """Those of the values by channel that are still to be read."""
+        reached, waiting = set(), list(self._pending)
+        while waiting:
+            if (node := waiting.pop()) in self._rows.by_channel and node not in reached:
+                reached.add(node)
+                waiting += () if node in self._known else node.operands
+        return {slot for node, slot in self._slots.items() if node in reached}
 
     def _value(self, node: Formula) -> Source:
         if isinstance(node, Number):
@@ -239,10 +270,15 @@ class _Nest:
         return isinstance(node, Product) and node not in self._known
 
 
+def _inbox_stage(resident: int) -> int:
+    return (FLOAT_ENTRIES - resident) // 2
+
+
 def _largest_piece(rows: Rows, whole_rows: bool, geometry: Geometry) -> Piece | None:
     tiles = ceil_div(rows.width, geometry.cols)
     trial = _Nest(rows, Piece(tiles=tiles), whole_rows, geometry)
-    inputs = [rows.views.get(node) for node in rows.nodes if isinstance(node, Tensor | Vector)]
+    resident = rows.same_for_all if whole_rows else []
+    inputs = [rows.views.get(x) for x in rows.nodes if isinstance(x, Tensor | Vector) and x not in resident]
     strides = [(view.token_stride, view.head_stride) if view else (0, 0) for view in inputs]
     reductions = max(len(reductions) for reductions, _ in rows.passes)
 
@@ -250,7 +286,7 @@ def _largest_piece(rows: Rows, whole_rows: bool, geometry: Geometry) -> Piece | 
         filled = sum((tokens if by_token else 1) * (heads if by_head else 1) for by_token, by_head in strides)
         return (
             tokens * heads * (trial.by_channel * tiles + trial.by_row) <= FLOAT_ENTRIES
-            and filled * tiles <= INBOX_STAGE
+            and max(filled * tiles, 1) <= _inbox_stage(len(resident) * tiles)
             and tokens * heads * reductions <= TOTAL_ENTRIES
             and max(tokens * heads, tiles) <= FLOAT_ENTRIES
         )
