@@ -16,7 +16,7 @@ from gridbeat.npu.compiler.wide import DramMap, Extent, Relocatable, Wanted, com
 from gridbeat.npu.graph import Array
 from gridbeat.npu.graph.floats import LARGEST
 from gridbeat.npu.graph.wide import WideGraph
-from gridbeat.npu.graph.wide.operations import KEY_BIAS
+from gridbeat.npu.graph.wide.operations import KEY_BIAS, key_ceilings
 from gridbeat.npu.hazards import require_no_hazards
 from gridbeat.npu.machine.geometry import ceil_div, geometry_of
 from gridbeat.report import LayerReport
@@ -67,6 +67,18 @@ class Driver:
         if key not in self._work:
             self._work[key] = ChipWork(self.binary(run))
         return self._work[key].added_to(model_work(self._dram, *run), self._digits)
+
+    def ports(self, run: Run, inputs: Values, first: int = 0) -> dict[str, Array]:
+        """A run's inputs, from token `first` on. Tokens that pad its last piece are zeros, and are masked as keys."""
+        if not self.graph.causal:
+            bias = inputs.get(KEY_BIAS, np.zeros((self._dram.sequences, run.tokens)))
+            inputs = {**inputs, KEY_BIAS: key_ceilings(bias) if self.graph.ordered else bias}
+        tensors = {}
+        for name, placed in self._program(self._extent(run)).binary.inputs.items():
+            tensors[name] = np.full(placed.shape, -LARGEST * (name == KEY_BIAS), placed.dtype)
+            own = tensors[name][:, : run.tokens]
+            own[...] = inputs[name][:, first : first + run.tokens].reshape(own.shape)
+        return tensors
 
     def least_dram_bytes(self, run: Run) -> list[int]:
         """Each layer's. The run need not fit the buffer."""
@@ -134,7 +146,7 @@ class Driver:
             if self._simulator is None:
                 self._simulator = Simulator(replace(binary))
             self._simulator.reprogram(binary)
-            tensors = ports(binary, inputs, run.position - position, run.tokens)
+            tensors = self.ports(run, inputs, run.position - position)
             before = self._simulator.dram.copy() if on_verilog and mismatch is None else None
             for name, values in self._simulator.run(tensors).items():
                 parts.setdefault(name, []).append(values[:, : run.tokens, 0])
@@ -159,14 +171,3 @@ class Driver:
             return f"at position {run.position}: {difference}"
         require_no_hazards(binary)
         return None
-
-
-def ports(binary: Binary, inputs: Values, first: int, tokens: int) -> dict[str, Array]:
-    """A run's inputs. Tokens that pad its last piece are zeros, and are masked as keys."""
-    tensors = {}
-    for name, placed in binary.inputs.items():
-        is_mask = name == KEY_BIAS
-        tensors[name] = np.full(placed.shape, -LARGEST * is_mask, placed.dtype)
-        own = tensors[name][:, :tokens]
-        own[...] = inputs[name][:, first : first + tokens].reshape(own.shape) if name in inputs or not is_mask else 0
-    return tensors

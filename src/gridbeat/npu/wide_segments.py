@@ -9,9 +9,8 @@ from gridbeat.chip import Chip
 from gridbeat.errors import FitError
 from gridbeat.npu import timing
 from gridbeat.npu.batches import Values
-from gridbeat.npu.driver import Driver, ports
+from gridbeat.npu.driver import Driver
 from gridbeat.npu.graph import WideSegment
-from gridbeat.npu.graph.wide.operations import KEY_BIAS, key_ceilings
 from gridbeat.report import LayerReport
 
 
@@ -44,9 +43,7 @@ class CompiledWide:
     def through(self, start: Callable[[Values], Values], inputs: Values) -> Values:
         """The graph's outputs. `start` takes the binary's inputs to its outputs."""
         length, results = self.segment.length, []
-        if self.segment.graph.ordered:
-            inputs = inputs | {KEY_BIAS: key_ceilings(inputs[KEY_BIAS])}
         for index in range(self.starts):
             own = {name: np.split(values, self.starts)[index] for name, values in inputs.items()}
-            results.append(start(ports(self.binary, own, 0, length)))
+            results.append(start(self._driver.ports(self._run, own)))
         return {name: np.concatenate([each[name][:, :length, 0] for each in results]) for name in results[0]}

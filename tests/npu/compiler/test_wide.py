@@ -12,6 +12,7 @@ from gridbeat.npu import machine
 from gridbeat.npu.compiler.verifier import find_hazards
 from gridbeat.npu.driver import Driver, Run
 from gridbeat.npu.graph.floats import LARGEST
+from gridbeat.npu.graph.wide.operations import HIDDEN
 from gridbeat.npu.graph.wide.reference import Interpreter
 
 on_each_chip = pytest.mark.parametrize("chip", CHIPS.values(), ids=CHIPS)
@@ -111,6 +112,17 @@ def test_the_verilog_equals_the_simulator_past_the_first_block_of_keys(name, ver
     assert driver.compare({"x": x[:, 70:]}, 70)[1] is None
     encoder = Driver(transformer(0, digits=1, rounds=1, causal=False), CHIPS[name], 9)
     assert encoder.compare({"x": tokens(9)})[1] is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ordered", [False, True])
+def test_the_verilog_equals_the_simulator_on_a_sequence_in_pieces(ordered, verilator):
+    graph = dataclasses.replace(transformer(1, digits=1, rounds=1, causal=False), ordered=ordered)
+    bias = np.where(np.arange(141) % 4 == 1, HIDDEN, 0).astype(np.float32)[None]
+    inputs = {"x": tokens(141), "key_bias": bias}
+    outputs, mismatch = Driver(graph, CHIPS["tiny"], 141).compare(inputs)
+    assert mismatch is None
+    assert_same(outputs["y"], Interpreter(graph).run(inputs)["y"])
 
 
 def test_one_program_serves_every_position():

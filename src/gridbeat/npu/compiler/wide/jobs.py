@@ -69,7 +69,9 @@ def float_pieces(geometry: Geometry, tiles: Value) -> dict[str, Any]:
 class WideJob(Builder):
     """`groups` of `members` processors, which all do the same work at their own addresses."""
 
-    def __init__(self, geometry: Geometry, members: int, groups: int = 1, inbox_stage: int = INBOX_STAGE, **group_offsets: int) -> None:
+    def __init__(
+        self, geometry: Geometry, members: int, groups: int = 1, inbox_stage: int = INBOX_STAGE, **group_offsets: int
+    ) -> None:
         self.geometry, self._members = geometry, members
         self._share: dict[str, Any] = {"count": members * geometry.rows, "processors": members, "size": geometry.rows}
         begin = {"groups": groups, "every": members, "tiles": MOST_TILES, **group_offsets}
@@ -87,7 +89,9 @@ class WideJob(Builder):
         if self._members > 1:
             self.emit(machine.Share, **self._share, source_0=words, target=words)
 
-    def fill_inbox(self, entry: int, region: Region, source: Expression, tiles: int, stays: bool = False, **fields: Any) -> Expression:
+    def fill_inbox(
+        self, entry: int, region: Region, source: Expression, tiles: int, stays: bool = False, **fields: Any
+    ) -> Expression:
         """Runs of `tiles`, from that entry of the inbox's stage on. Gives their address.
 
         What `stays` lies past the two stages. Its readers wait for a later fill, and so for this one.

@@ -100,7 +100,7 @@ class _Nest:
                         self._load(round_, chunk + 1)
                     elif not is_last_round:
                         self._load(round_ + 1, 0)
-                    if self._shape.transposed and self._keeps_rows:
+                    if self._shape.transposed and self._keeps_rows and self._plan.blocks == 1:
                         # With the transposing fills last in their queue, the next round's load starts under them.
                         scales = self._fill_scales()
                     self._fill()

@@ -208,7 +208,9 @@ class _Nest:
                     runs, run_stride, run = tokens, view.token_stride, heads * tiles
                 else:
                     runs, run_stride, run = heads, view.head_stride, tiles
-                at = self.builder.fill_inbox(entry, Region(view.area), source, run, stays, runs=runs, run_stride=run_stride)
+                at = self.builder.fill_inbox(
+                    entry, Region(view.area), source, run, stays, runs=runs, run_stride=run_stride
+                )
                 self._known[node] = Source(Origin.INBOX, at, heads * tiles * (tokens > 1), tiles * (heads > 1), 1)
                 entry += runs * run
 

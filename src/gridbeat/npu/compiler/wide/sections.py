@@ -34,7 +34,7 @@ from gridbeat.npu.graph.wide import (
     Send,
     WideGraph,
 )
-from gridbeat.npu.machine.geometry import round_up
+from gridbeat.npu.machine.geometry import ceil_div, round_up
 
 Step = list[Node]
 
@@ -134,12 +134,26 @@ def _spill(sections: list[Section], piece: Axis, dram: DramMap) -> int:
     writers: dict[Area, Section] = {}
     addresses: dict[Area, Expression] = {}
 
-    def move(kind: type[machine.Transfer], area: Area, beside: Step) -> Step:
-        builder, wait = Builder([]), beside[-1]
-        assert isinstance(wait, Op)
-        fields = {"buffer": area.start, "length": area.size, "width": g.word_bytes, "layer": wait.layer}
-        transfer(builder, kind, Region(area), g, addresses[area], **fields)
-        return [*builder.nodes, replace(wait)]
+    def move(kind: type[machine.Transfer], area: Area, steps: list[Step]) -> None:
+        """A part of it beside each step's last job."""
+        size = round_up(ceil_div(area.size, len(steps)), g.dram_alignment // g.word_bytes)
+        for step, first in zip(steps, range(0, area.size, size), strict=False):
+            builder, wait = Builder([]), _wait_of(step)
+            fields = {"buffer": area.start + first, "length": min(size, area.size - first), "width": g.word_bytes}
+            transfer(builder, kind, Region(area), g, addresses[area] + first * g.word_bytes, layer=wait.layer, **fields)
+            step[-2:-2] = builder.nodes
+
+    def save(area: Area, steps: list[Step]) -> None:
+        written = max(index for index, step in enumerate(steps) if area in areas_of(step, written=True))
+        if not (beside := list(filter(_leaves_dram_idle, steps[written + 1 :]))):
+            steps += (beside := [[_wait_of(steps[-1])]])
+        move(machine.Save, area, beside)
+
+    def load(area: Area, steps: list[Step]) -> None:
+        read = next(index for index, step in enumerate(steps) if area in areas_of(step))
+        if not (beside := list(filter(_leaves_dram_idle, steps[:read]))):
+            steps[read:read] = beside = [[_wait_of(steps[read])]]
+        move(machine.Load, area, beside)
 
     for section in sections:
         nodes = [node for step in section.steps for node in step]
@@ -147,7 +161,22 @@ def _spill(sections: list[Section], piece: Axis, dram: DramMap) -> int:
             if area not in addresses:
                 stride = round_up(area.size * g.word_bytes, g.dram_alignment)
                 addresses[area], size = piece * stride + dram.size + size, size + piece.count * stride
-                writers[area].steps.append(move(machine.Save, area, writers[area].steps[-1]))
-            section.steps.insert(0, move(machine.Load, area, section.steps[0]))
+                save(area, writers[area].steps)
+            load(area, section.steps)
         writers |= dict.fromkeys(areas_of(nodes, written=True), section)
     return size + 2 * g.dram_alignment
+
+
+def _leaves_dram_idle(step: Step) -> bool:
+    """Whether it ends in a job that waits for no load."""
+    if len(step) < 2 or not isinstance(step[-2], Job):
+        return False
+    ops = list(ops_of(step[-2].body))
+    loaded = {region.area for op in ops if op.kind is machine.Load for region in op.writes}
+    return not any(region.area in loaded for op in ops for region in op.reads)
+
+
+def _wait_of(step: Step) -> Op:
+    """A copy of the one that ends it."""
+    assert isinstance(step[-1], Op)
+    return replace(step[-1])
