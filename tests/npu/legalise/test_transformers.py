@@ -14,6 +14,7 @@ MODELS = {
     "bert": (Bert, {}),
     "bert with norms spelt out": (Bert, {"opset": 14}),
     "bert of a fixed batch": (Bert, {"batch": 2}),
+    "bert with a bias for each pair of tokens": (Bert, {"relative": True}),
     "llama": (Llama, {}),
     "llama with interleaved pairs": (Llama, {"interleaved": True}),
     "vit": (Vit, {}),
@@ -114,9 +115,26 @@ def test_what_stays_at_8_bits_is_named(exported):
     program = gridbeat.compile(exported(Vit, overlap=1), precision="w8a16")
     assert error_of(program, samples_for(Vit)) < 0.04
     assert program.estimate().warnings == ["Run at w8a8 and not w8a16, as it is a convolution: '/stem/Conv' (Conv)."]
-    program = gridbeat.compile(exported(Bert, relative=True), precision="w8a16")
-    assert error_of(program, samples_for(Bert) | {"mask": np.ones((4, LENGTH), np.int64)}) < 0.1
-    assert any("not w8a16, as its mask is neither" in warning for warning in program.estimate().warnings)
+
+
+def test_attention_to_another_sequence_stays_at_8_bits(net):
+    query = net.MatMul(net.input(1, 5, 8), net.random(8, 8) / 4)
+    other = net.MatMul(net.input(1, 7, 8), net.random(8, 8) / 4)
+    path = net.save(net.MatMul(net.Softmax(net.MatMul(query, net.Transpose(other, perm=[0, 2, 1]))), other))
+    program = gridbeat.compile(path, precision="w8a16")
+    assert error_of(program, {each.name: net.random(4, *each.shape) for each in program.inputs}) < 0.05
+    assert any("not w8a16, as its queries and keys are of different" in each for each in program.estimate().warnings)
+
+
+@pytest.mark.parametrize("chip", ["edge", "two words a slot"])
+def test_a_constant_mask_may_be_any_pattern_in_a_long_sequence(net, chip):
+    x, places = net.input(1, 150, 8), np.arange(150)
+    query, key, value = (net.MatMul(x, net.random(8, 8) / 4) for _ in range(3))
+    window = np.where(np.abs(places - places[:, None]) < 9, net.random(150, 150), -np.inf)
+    weights = net.Softmax(net.Add(net.MatMul(query, net.Transpose(key, perm=[0, 2, 1])), window))
+    program = gridbeat.compile(net.save(net.MatMul(weights, value)), CHIPS[chip], precision="w8a16")
+    assert error_of(program, net.samples(1)) < 0.02
+    assert not program.estimate().warnings
 
 
 def test_a_mask_that_changes_its_kind_is_refused(net):
@@ -127,7 +145,7 @@ def test_a_mask_that_changes_its_kind_is_refused(net):
     program = gridbeat.compile(net.save(net.MatMul(weights, value)), precision="w8a16")
     samples = {x: net.random(2, 6, 8) / 4, depth: np.ones((2, 1), np.float32)}
     assert error_of(program, samples) < 0.02
-    with pytest.raises(InputError, match="neither one bias for each key nor causal"):
+    with pytest.raises(InputError, match="not of the kind that ones and zeros give it"):
         program.run(samples | {depth: samples[depth] * 2})
 
 

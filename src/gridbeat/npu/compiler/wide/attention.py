@@ -97,7 +97,7 @@ class _Attention:
         with b.loop(self._sequence), b.loop(self._set), b.loop(self._member):
             value_scales = self._load_value_scales()
             self._score(ceilings)
-            self._normalise(value_scales)
+            self._normalise(value_scales, None if self._attention.pair_bias is None else self._load_pair_bias())
             self._weigh(replace(means, head_stride=self._layout.value_planes * tile_words(g)))
         merged = Tensor("attention", tiles * g.cols)
         outputs = coded_outputs(recipes.coded(output, merged), lowering.codes[output], g)
@@ -125,6 +125,17 @@ class _Attention:
         lowering.transfer(machine.Load, view.area, self._first_head + self._layout.value_scales, view.start, **fields)
         return view if heads > 1 else replace(view, token_stride=0)
 
+    def _load_pair_bias(self) -> FloatView:
+        lowering, g, positions = self._lowering, self._lowering.geometry, self._lowering.dram.positions
+        view = FloatView.new("pair bias", *self._size, self._most_tiles, g)
+        fields = float_pieces(g, lowering.key_blocks * lowering.dram.key_block // g.cols)
+        fields |= {"blocks": self._rows, "block_stride": positions * FLOAT_BYTES, "block_words": view.token_stride}
+        first_row = self._row[1] * positions + lowering.first
+        address = first_row * (positions * FLOAT_BYTES) + lowering.dram.places[self._attention].start
+        lowering.transfer(machine.Load, view.area, address, view.start, **fields)
+        lowering.step()
+        return view
+
     def _score(self, ceilings: FloatView | None) -> None:
         dram, layout, cols = self._lowering.dram, self._layout, self._lowering.geometry.cols
         size = layout.key_planes * cols
@@ -137,12 +148,14 @@ class _Attention:
             Operands(query, scores, self._head, layout.plane_bytes, vectors, ceilings, more_tiles=MORE_BLOCKS * 1),
         )
 
-    def _normalise(self, value_scales: FloatView) -> None:
+    def _normalise(self, value_scales: FloatView, pair_bias: FloatView | None) -> None:
         lowering, g = self._lowering, self._lowering.geometry
         width = (lowering.key_blocks or 1) * lowering.dram.key_block
-        exponents, scales = Tensor("scores", width), Tensor("value scales", width)
+        scores, scales, bias = (Tensor(name, width) for name in ("scores", "value scales", "pair bias"))
+        exponents = scores + bias if pair_bias else scores
         softmax = recipes.attention_weights(Codes("weights", (width,), digits=self._weights.digits), exponents, scales)
-        views: dict[Formula, FloatView] = {exponents: self._scores, scales: value_scales}
+        views: dict[Formula, FloatView] = {scores: self._scores, scales: value_scales}
+        views |= {bias: pair_bias} if pair_bias else {}
         more = None if lowering.key_blocks else MORE_BLOCKS * 1
         lowering.step(
             *rowwise_job(Rows(*self._size, width, coded_outputs(softmax, self._weights, g), views, more=more), g)

@@ -42,6 +42,8 @@ KEY_BLOCKS = 64, 256
 CODE_ROOM = 256
 """Instructions, for each operation and round."""
 
+Owner = Linear | Vector | Recall | Attend | Cache | Tensor
+
 
 class Place(NamedTuple):
     """Bytes from the end of the code, in round 0 of a block, and from round to round."""
@@ -111,7 +113,7 @@ class DramMap:
             op: MatrixLayout.of(op, self.unit_of(op.input), geometry) for op in operations if isinstance(op, Linear)
         }
         self.caches = {op.cache: self._cache_layout(op) for op in operations if isinstance(op, Attend)}
-        self.places: dict[Linear | Vector | Recall | Cache | Tensor, Place] = {}
+        self.places: dict[Owner, Place] = {}
         self.ranges: list[DramRange] = []
         self.size = self.weight_bytes = self.cache_bytes = 0
         for block in blocks:
@@ -155,9 +157,7 @@ class DramMap:
                 self.weight_bytes += size * isinstance(key, Linear | Vector)
                 self.cache_bytes += size * isinstance(key, Cache)
 
-    def _needs(
-        self, operation: Operation
-    ) -> list[tuple[Linear | Vector | Recall | Cache | Tensor, str, int, Callable[[int], Array] | None]]:
+    def _needs(self, operation: Operation) -> list[tuple[Owner, str, int, Callable[[int], Array] | None]]:
         match operation:
             case Linear():
                 layout = self.matrices[operation]
@@ -170,8 +170,13 @@ class DramMap:
             case Recall(tensor, table):
                 size = self.positions * tensor.heads * tensor.width * FLOAT_BYTES
                 return [(operation, "table", size, lambda _: tidy(table(self.context)))]
-            case Attend(cache=cache):
-                return [(cache, "cache", self.sequences * cache.keys.heads * self.caches[cache].head_bytes, None)]
+            case Attend(cache=cache, pair_bias=bias):
+                kept = cache, "cache", self.sequences * cache.keys.heads * self.caches[cache].head_bytes, None
+                if bias is None:
+                    return [kept]
+                padding = (0, 0), *[(0, self.positions - self.context)] * 2
+                size = len(bias) * self.positions**2 * FLOAT_BYTES
+                return [kept, (operation, "bias", size, lambda _: tidy(np.pad(bias, padding)))]
             case Receive(tensor) | Send(tensor):
                 return [(tensor, tensor.name, self._port_tokens * tensor.heads * tensor.width * FLOAT_BYTES, None)]
         return []

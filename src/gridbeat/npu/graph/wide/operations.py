@@ -136,6 +136,8 @@ class Attend:
     query: Codes
     cache: Cache
     output: Codes
+    pair_bias: Array | None = None
+    """(heads, tokens, keys), added to the exponents last. Only for whole sequences of more than one token."""
 
 
 KEY_BIAS = "key_bias"

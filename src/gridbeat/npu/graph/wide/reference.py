@@ -172,6 +172,8 @@ class Interpreter:
             scores = floats.join(Join.MINIMUM, scores, floats.join(Join.ADD, by_key, by_token))
         elif KEY_BIAS in self._inputs:
             scores = floats.join(Join.ADD, scores, floats.tidy(self._inputs[KEY_BIAS])[:, None, None])
+        if attend.pair_bias is not None:
+            scores = floats.join(Join.ADD, scores, floats.tidy(attend.pair_bias))
         count = scores.shape[-1]
         exponents, scales = Tensor("scores", count), Tensor("value scales", count)
         recipe = recipes.attention_weights(Codes("weights", (count,), digits=digits), exponents, scales)

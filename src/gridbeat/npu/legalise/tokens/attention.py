@@ -86,7 +86,7 @@ class Scores:
         sharing = math.gcd(len(rows), *(np.flatnonzero(np.diff(shared, axis=0).any(1)) + 1).tolist())
         heads = query, shared[::sharing, : query.shape[1]], shared[::sharing, query.shape[1] :]
         reads = [name for name in self.reads if not network.values[name].constant]
-        mask = Mask(network, self.name, self.steps, reads, lead, sequence_of, order, trials)
+        mask = Mask(network, self.name, self.steps, reads, lead, sequence_of, head_of, order, trials)
         operands, width = (self.query.expression, self.keys.expression, values.expression), values.shape[-1]
         expression = Attention(len(rows) * width, operands, heads, self.gain, mask, name=self.name)
         token, channel = tokens[0].reshape(*lead, -1, 1), head_of.reshape(*lead, 1, 1) * width + np.arange(width)

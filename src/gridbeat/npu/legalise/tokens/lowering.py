@@ -30,6 +30,7 @@ from gridbeat.npu.legalise.tokens.expressions import (
     all_under,
     is_statistic,
 )
+from gridbeat.npu.legalise.tokens.masks import as_exponents
 from gridbeat.npu.legalise.tokens.views import compact, distinct_rows
 from gridbeat.npu.quantise import matrices
 from gridbeat.options import Widths
@@ -144,11 +145,12 @@ class TokenLowering:
         query, first = self._coded(*operands[0], parts, digits, attention.gain * recipes.LOG2_E)
         keys, second = self._coded(*operands[1], parts, 1)
         values, third = self._coded(*operands[2], [np.arange(width)], 1)
-        kept = wide.Cache(keys.output, values.output)
+        kept, pairs = wide.Cache(keys.output, values.output), attention.mask.kind.pairs
+        bias = None if pairs is None else as_exponents(pairs)
         output = self._attended[attention] = Codes(attention.name, (width,) * query.output.heads, digits=digits)
         self._layers += [
             _Layer(f"{attention.name}:heads", "elementwise", [*first, *second, *third]),
-            _Layer(attention.name, "softmax", [wide.Remember(kept), wide.Attend(query.output, kept, output)]),
+            _Layer(attention.name, "softmax", [wide.Remember(kept), wide.Attend(query.output, kept, output, bias)]),
         ]
         if as_floats:  # attention ends in codes, and only a product makes floats of those
             size = attention.width

@@ -1,11 +1,13 @@
-"""What a network adds to attention's scores, as the chip takes it: a bias for each key, or a causal order.
+"""What a network adds to attention's scores, as the chip takes it: a bias for each key, alone or beside a
+constant one for each pair of tokens, or a causal order.
 
 A mask that the host computes is tried on a few inputs to find its kind, and is held to that kind in every run.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +15,28 @@ from gridbeat.errors import InputError, ModelError
 from gridbeat.npu.frontend.network import Network, Unsupported
 from gridbeat.npu.frontend.runtime import Relay
 from gridbeat.npu.graph import Array
+from gridbeat.npu.graph.wide import recipes
+from gridbeat.npu.graph.wide.operations import HIDDEN
 from gridbeat.npu.quantise.masks import MASKED
 
 Step = Callable[[Array, Callable[[str], Array]], Array]
 """From what has been added to the scores so far, and the network's values by name."""
 TRIALS = 3
-OTHER_KIND = "is neither one bias for each key nor causal"
+ROUNDING = 1e-3
+OTHER_KIND = "is not a constant one and a bias for each key"
+DEEP = 1000.0
+"""A bias for a pair of tokens is taken to hide the key only below minus this, as those for distance can be large."""
+
+
+def as_exponents(bias: Array) -> Array:
+    """Of 2, as the wide graph has them."""
+    return (np.maximum(bias, HIDDEN / recipes.LOG2_E) * recipes.LOG2_E).astype(np.float32)
+
+
+class Kind(NamedTuple):
+    causal: bool = False
+    pairs: Array | None = None
+    """(heads, length, length)"""
 
 
 class Trials:
@@ -51,47 +69,75 @@ class Mask:
     lead: tuple[int, ...]
     """The shape of the scores before their last two axes."""
     sequence_of: Array
+    head_of: Array
     """For each matrix of scores."""
     order: Array
     """(sequences, length): the tokens that attend to each other."""
     trials: Trials
 
     @cached_property
-    def kind(self) -> tuple[bool, bytes]:
-        """Whether it is causal, and its keys' biases in the trials. A segment has masks of one kind."""
+    def kind(self) -> Kind:
         self.trials.compute(self.reads)
-        for causal in False, True:
-            biases = [self._key_bias(values, causal) for values in self.trials.values[: TRIALS if self.reads else 1]]
-            if all(bias is not None for bias in biases):
-                return causal, np.maximum(np.array(biases * (TRIALS // len(biases))), -MASKED).tobytes()
+        for kind in self._kinds():
+            if all(self._key_bias(values, kind) is not None for values in self._tried):
+                return kind
         raise Unsupported(f"its mask {OTHER_KIND}")
+
+    @property
+    def shared_part(self) -> tuple[object, ...]:
+        """What all the masks of a segment have in common."""
+        causal, biases = self.kind.causal, [np.maximum(self.key_bias(values), -MASKED) for values in self._tried]
+        return causal, self.order.tolist(), np.broadcast_to(biases, (TRIALS, *self.order.shape)).tolist()
 
     def key_bias(self, values: Mapping[str, Array]) -> Array:
         """(sequences, length), for one run of the network."""
-        bias = self._key_bias(values, self.kind[0])
+        bias = self._key_bias(values, self.kind)
         if bias is None:
             raise InputError(
-                f"on these inputs, the mask of '{self.name}' {OTHER_KIND}; "
-                "give a mask of ones and zeros, or use --precision w8a8 with --set npu.wide=false"
+                f"on these inputs, the mask of '{self.name}' is not of the kind that ones and zeros give it; "
+                "give a mask of those, or use --precision w8a8 with --set npu.wide=false"
             )
         return bias
 
-    def _key_bias(self, values: Mapping[str, Array], causal: bool) -> Array | None:
+    @property
+    def _tried(self) -> list[dict[str, Array]]:
+        return self.trials.values[: TRIALS if self.reads else 1]
+
+    def _kinds(self) -> Iterator[Kind]:
+        """The cheapest first. The first trial hides no key."""
+        yield from (Kind(), Kind(causal=True))
+        if (length := self.order.shape[1]) > 1:
+            pairs = self._bias(self._tried[0])[np.unique(self.head_of, return_index=True)[1]]
+            yield Kind(pairs=np.broadcast_to(pairs, (len(pairs), length, length)))
+
+    def _bias(self, values: Mapping[str, Array]) -> Array:
+        """(matrices, length or 1, length)"""
+
         def value_of(name: str) -> Array:
             value = self.network.values[name]
             return value.array() if value.constant else values[name].reshape(value.shape)
 
         bias: Array = np.zeros((1, 1), np.float32)
-        length = self.order.shape[1]
         with np.errstate(all="ignore"):
             for step in self.steps:
                 bias = step(bias, value_of)
-        bias = np.broadcast_to(bias, (*self.lead, bias.shape[-2], length)).reshape(len(self.sequence_of), -1, length)
-        keys = bias[np.unique(self.sequence_of, return_index=True)[1], -1].astype(np.float32)
-        expected = np.maximum(keys, -MASKED)[self.sequence_of, None]
-        if not causal:
-            return keys if (np.maximum(bias, -MASKED) == expected).all() else None
-        expected = np.where(np.tri(length, dtype=bool), expected, -MASKED)
+        size = bias.shape[-2], self.order.shape[1]
+        return np.broadcast_to(bias, (*self.lead, *size)).reshape(-1, *size).astype(np.float32)
+
+    def _key_bias(self, values: Mapping[str, Array], kind: Kind) -> Array | None:
+        bias, firsts = self._bias(values), np.unique(self.sequence_of, return_index=True)[1]
+        keys, pairs, depth = bias[firsts, -1], np.zeros(1), MASKED
+        if kind.causal:
+            if not np.isin(np.maximum(keys, -MASKED), (0, -MASKED)).all():
+                return None
+            pairs = np.where(np.tri(bias.shape[-1]), 0, -np.inf)
+        elif kind.pairs is not None:
+            pairs, depth = kind.pairs[self.head_of], DEEP
+            with np.errstate(all="ignore"):
+                keys = np.where(pairs[firsts] > -DEEP, bias[firsts] - pairs[firsts], -np.inf).max(1)
+        with np.errstate(over="ignore"):
+            expected = np.maximum(pairs + keys[self.sequence_of, None], -depth)
+        agrees = np.abs(np.maximum(bias, -depth) - expected) <= ROUNDING
         # Exporters differ on a query that sees no key. It is padding, whose result is not meant to be used.
-        agrees = (np.maximum(bias, -MASKED) == expected) | (expected == -MASKED).all(-1, keepdims=True)
-        return keys if agrees.all() and np.isin(expected, (0, -MASKED)).all() else None
+        blind = (expected == -depth).all(-1, keepdims=True) & (kind.causal or kind.pairs is not None)
+        return keys if (agrees | blind).all() else None

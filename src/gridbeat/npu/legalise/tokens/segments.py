@@ -11,10 +11,11 @@ from gridbeat.npu.frontend.actions import Floating
 from gridbeat.npu.frontend.names import Names
 from gridbeat.npu.frontend.network import Network
 from gridbeat.npu.graph import Array, WideSegment
-from gridbeat.npu.graph.wide import Block, WideGraph, recipes
-from gridbeat.npu.graph.wide.operations import HIDDEN, KEY_BIAS
+from gridbeat.npu.graph.wide import Block, WideGraph
+from gridbeat.npu.graph.wide.operations import KEY_BIAS
 from gridbeat.npu.legalise.tokens.expressions import NOTHING, Weighted, all_under
 from gridbeat.npu.legalise.tokens.lowering import TokenLowering
+from gridbeat.npu.legalise.tokens.masks import as_exponents
 from gridbeat.npu.legalise.tokens.rows import in_rows
 from gridbeat.npu.legalise.tokens.views import View
 from gridbeat.npu.quantise.masks import MASKED
@@ -58,7 +59,7 @@ class _Ports:
         self._network, self._action = network, action
         self._received, self._sent, self._order = lowering.received, lowering.sent, lowering.order
         self._masks = [attention.mask for attention in lowering.attentions]
-        self.ordered = bool(self._masks) and self._masks[0].kind[0]
+        self.ordered = bool(self._masks) and self._masks[0].kind.causal
 
     def enter(self, values: Values) -> Values:
         sizes = {name: math.prod(self._network.values[name].shape) for name in self._action.inputs}
@@ -81,7 +82,7 @@ class _Ports:
                     f"on these inputs, the masks of '{self._masks[0].name}' and '{mask.name}' differ; "
                     "use --precision w8a8 with --set npu.wide=false"
                 )
-        return np.maximum(first, HIDDEN / recipes.LOG2_E) * np.float32(recipes.LOG2_E)
+        return as_exponents(first)
 
     def leave(self, tensors: Values) -> Values:
         values, place_of = {}, np.argsort(self._order, None)

@@ -339,9 +339,8 @@ class Trace:
     def _attended(self, scores: Scores, values: View) -> View:
         view = scores.attended(values, self._outline.network, self._trials)
         assert isinstance(view.expression, Attention)
-        mask = view.expression.mask
-        kind = *mask.kind, mask.order.shape, mask.order.tobytes()
-        if self._masks.setdefault(view.region, kind) != kind:
+        shared = view.expression.mask.shared_part
+        if self._masks.setdefault(view.region, shared) != shared:
             raise Unsupported("its mask is not that of the attention before it")
         return view
 
