@@ -90,6 +90,7 @@ class Rows:
     @cached_property
     def same_for_all(self) -> list[Formula]:
         """The inputs that every row has alike. Beside whole rows they stay in the inbox, past its two stages."""
+        inputs: dict[Formula, FloatView | None]
         inputs = {node: self.views.get(node) for node in self.nodes if isinstance(node, Tensor | Vector)}
         alike = [node for node, view in inputs.items() if not view or not (view.token_stride or view.head_stride)]
         return alike if self.tokens > 1 and len(alike) < len(inputs) else []

@@ -146,7 +146,8 @@ def _spill(sections: list[Section], piece: Axis, dram: DramMap) -> int:
     def save(area: Area, steps: list[Step]) -> None:
         written = max(index for index, step in enumerate(steps) if area in areas_of(step, written=True))
         if not (beside := list(filter(_leaves_dram_idle, steps[written + 1 :]))):
-            steps += (beside := [[_wait_of(steps[-1])]])
+            steps.append([_wait_of(steps[-1])])
+            beside = steps[-1:]
         move(machine.Save, area, beside)
 
     def load(area: Area, steps: list[Step]) -> None:
