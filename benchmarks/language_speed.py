@@ -1,7 +1,6 @@
 """SmolLM2's cycles on `edge`, what simulating it costs, and what estimating a model of 70 billion weights costs."""
 
 import json
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -32,15 +31,10 @@ def main() -> None:
         )
         prefill, [token] = program.estimate(256, 1).cycles, program.estimate(255, 2).generation.decode_cycles
         print(f"{precision}, dram_bytes {dram_bytes}: prefill of 256 {prefill:,} cycles; position 255 {token:,}")
+    generate = *COMMAND, "generate", MODEL, "--prompt", "The capital of France is", "--ignore-eos", "--tokens"
+    _, short, long = (measured([*generate, tokens]) for tokens in (1, 1, 1 + TOKENS))  # the first fills the caches
+    print(f"one token: {short}; each CPU second more gives {TOKENS / (long.cpu - short.cpu):.1f}: {long}")
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["GRIDBEAT_CACHE"] = folder
-        for precision in "w8a16", "w4a16":
-            generate = *COMMAND, "generate", MODEL, "--prompt", "The capital of France is", "--precision", precision
-            first, short, long = (measured([*generate, "--ignore-eos", "--tokens", n]) for n in (1, 1, 1 + TOKENS))
-            print(f"{precision}: one token {first} the first time, then {short}")
-            print(
-                f"{precision}: {TOKENS / (long.cpu - short.cpu):.1f} more tokens a CPU second, {long.megabytes:.0f} MB"
-            )
         Path(folder, "config.json").write_text(json.dumps(LARGE))
         print("70B:", measured([*COMMAND, "estimate", folder, "--prompt-tokens", 2048, "--tokens", 256]))
 

@@ -44,6 +44,15 @@ def test_gptq_beats_rounding_on_inputs_that_it_has_not_seen():
     assert chosen.group_scales.shape == (7, 24) and chosen.group_scales.max() == MOST_GROUP_SCALE
 
 
+def test_a_4_bit_matrix_makes_up_for_inputs_that_earlier_rounding_has_moved():
+    random = np.random.default_rng(0)
+    exact, weights = (random.normal(size=shape).astype(np.float32) for shape in ((500, 32), (32, 16)))
+    moved, wanted = exact + np.roll(exact, 1, 1) / 2, exact @ weights
+    plain, aimed = (matrices.in_4_bits(weights, None, moved, (32,), aim) for aim in (None, wanted))
+    errors = [error(moved @ matrices.real_weights(each, (32,)), wanted) for each in (plain, aimed)]
+    assert errors[1] < 0.85 * errors[0]
+
+
 def test_a_model_is_quantised_again_only_when_something_changes(tmp_path, monkeypatch):
     monkeypatch.setenv("GRIDBEAT_CACHE", str(tmp_path / "cache"))
     made, layers, config = [], Quantiser.layers, family("llama")

@@ -8,8 +8,10 @@ from gridbeat.npu.graph.arithmetic import ELEMENT, Array
 from gridbeat.npu.graph.floats import MOST_GROUP_SCALE, NIBBLE, Floats
 from gridbeat.npu.graph.wide import Matrix, groups_of
 
-DAMPING = 0.1
-"""Of the Hessian's diagonal. It is high because the calibration text is short, and unlike the user's."""
+DAMPING = 0.5
+"""Of the median of the Hessian's diagonal. It is high because the calibration text is short, and unlike the user's."""
+MENDED = 0.5
+"""The share of earlier errors that a matrix makes up for. It is not all, for the same reason."""
 CLIPPINGS = np.linspace(1, 0.7, 7, dtype=np.float32)
 """The shares of a group's range that are tried."""
 STRIDE = 64
@@ -23,12 +25,20 @@ def in_8_bits(weights: Floats, bias: Floats | None = None) -> Matrix:
     return Matrix(np.rint(steps, out=steps).astype(np.int8), scales, bias)
 
 
-def in_4_bits(weights: Floats, bias: Floats | None, inputs: Floats, parts: Sequence[int]) -> Matrix:
-    """Rounds an input's weights at a time, and has those still unrounded make up for it on the sample `inputs`."""
+def in_4_bits(
+    weights: Floats, bias: Floats | None, inputs: Floats, parts: Sequence[int], wanted: Floats | None = None
+) -> Matrix:
+    """Rounds an input's weights at a time, and has those still unrounded make up for it on the sample `inputs`.
+
+    `wanted` is the outputs to aim for, where earlier rounding has moved the inputs from the float model's.
+    """
     hessian = (inputs.T @ inputs).astype(np.float64)
     energy = hessian.diagonal().copy()
     # Not the usual mean: a few channels of a sequence's first token would then drown all the others.
     hessian += np.diag(DAMPING * _nonzero(np.median(energy, keepdims=True)).repeat(len(energy)) + 1e-4 * energy)
+    if wanted is not None:
+        missing = wanted - inputs @ weights - (0 if bias is None else bias)
+        weights = weights + MENDED * np.linalg.solve(hessian, inputs.T @ missing).astype(np.float32)
     groups = groups_of(parts)
     scales, group_scales = _scales(weights, groups, hessian.diagonal().astype(np.float32))
     order = np.argsort(-energy, kind="stable")

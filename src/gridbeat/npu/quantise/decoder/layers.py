@@ -1,6 +1,7 @@
 """Takes the calibration text through the model, quantising each matrix on what the ones before it really give."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,13 @@ Parts = dict[str, Matrix | Norm]
 """By role."""
 
 
+class Both(NamedTuple):
+    """A value in the float model, and in the model as quantised so far."""
+
+    exact: Floats
+    rounded: Floats
+
+
 class Quantiser:
     def __init__(self, decoder: Decoder, weights: Weights, bits: int, sequences: Sequence[Sequence[int]]) -> None:
         self._decoder, self._weights, self._bits = decoder, weights, bits
@@ -24,29 +32,35 @@ class Quantiser:
     def layers(self) -> Iterator[Parts]:
         """Each layer's parts, and then the final norm and the head as one more."""
         model, weights = self._model, self._weights
-        x = model.embedded()
+        x = Both(*[model.embedded()] * 2)
         for layer in range(self._decoder.layers):
             parts: Parts = {}
-            queries, keys, values = model.heads(self._normed(parts, "attention_norm", "qkv", layer, x), layer)
-            self._balance_keys(parts, layer, queries, keys)
-            x = x + self._dense(parts, "out", weights.dense("out", layer), model.attended(queries, keys, values, layer))
-            hidden = model.activated(self._normed(parts, "mlp_norm", "up", layer, x))
-            x = x + self._dense(parts, "down", weights.dense("down", layer), hidden)
+            heads = [model.heads(qkv, layer) for qkv in self._normed(parts, "attention_norm", "qkv", layer, x)]
+            self._balance_keys(parts, layer, *heads[0][:2])
+            x = self._added(parts, "out", layer, Both(*(model.attended(*each, layer) for each in heads)), x)
+            hidden = Both(*map(model.activated, self._normed(parts, "mlp_norm", "up", layer, x)))
+            x = self._added(parts, "down", layer, hidden, x)
             yield parts
         norm = weights.norm("final_norm")
-        norm, head, _ = balanced(norm, weights.head(), model.normalised(x, norm))
+        norm, head, _ = balanced(norm, weights.head(), model.normalised(x.rounded, norm))
         yield {"final_norm": norm, "head": in_8_bits(*head)}
 
-    def _normed(self, parts: Parts, norm_role: NormRole, role: DenseRole, layer: int, x: Floats) -> Floats:
-        norm = self._weights.norm(norm_role, layer)
-        parts[norm_role], dense, inputs = balanced(
-            norm, self._weights.dense(role, layer), self._model.normalised(x, norm)
-        )
-        return self._dense(parts, role, dense, inputs)
+    def _normed(self, parts: Parts, norm_role: NormRole, role: DenseRole, layer: int, x: Both) -> Both:
+        norm, dense = self._weights.norm(norm_role, layer), self._weights.dense(role, layer)
+        exact = project(self._model.normalised(x.exact, norm), dense)
+        parts[norm_role], dense, inputs = balanced(norm, dense, self._model.normalised(x.rounded, norm))
+        return Both(exact, self._rounded(parts, role, dense, inputs, exact))
 
-    def _dense(self, parts: Parts, role: DenseRole, dense: Dense, inputs: Floats) -> Floats:
-        sizes = self._decoder.input_parts(role)
-        parts[role] = matrix = in_4_bits(*dense, inputs, sizes) if self._bits == NIBBLE.bits else in_8_bits(*dense)
+    def _added(self, parts: Parts, role: DenseRole, layer: int, inputs: Both, residual: Both) -> Both:
+        dense = self._weights.dense(role, layer)
+        exact = residual.exact + project(inputs.exact, dense)
+        return Both(
+            exact, residual.rounded + self._rounded(parts, role, dense, inputs.rounded, exact - residual.rounded)
+        )
+
+    def _rounded(self, parts: Parts, role: DenseRole, dense: Dense, inputs: Floats, wanted: Floats) -> Floats:
+        sizes, is_packed = self._decoder.input_parts(role), self._bits == NIBBLE.bits
+        parts[role] = matrix = in_4_bits(*dense, inputs, sizes, wanted) if is_packed else in_8_bits(*dense)
         return project(inputs, Dense(real_weights(matrix, sizes), matrix.bias))
 
     def _balance_keys(self, parts: Parts, layer: int, queries: Floats, keys: Floats) -> None:
