@@ -18,7 +18,10 @@ def main(*texts: str) -> None:
             for path in map(Path, texts):
                 found = program.run(path.read_text(encoding="utf-8"), limit=TOKENS).report.quality
                 figures = f"{found.perplexity:.2f} | {found.float_perplexity:.2f} | {found.kl_divergence:.4f}"
-                print(f"| {model} | `{precision}` | {path.stem} | {figures} | {found.top1_agreement:.1%} |", flush=True)
+                print(
+                    f"| {Path(model).name} | `{precision}` | {path.stem} | {figures} | {found.top1_agreement:.1%} |",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":
