@@ -7,7 +7,7 @@ import numpy as np
 from gridbeat.npu.binary import Binary
 from gridbeat.npu.compiler.verifier.execution import Execution
 from gridbeat.npu.graph import Array
-from gridbeat.npu.machine import Engine
+from gridbeat.npu.machine import SOFTMAX_ROWS, Engine
 from gridbeat.npu.machine.geometry import (
     ACCUMULATOR_BANKS,
     ADDEND_ENTRIES,
@@ -123,6 +123,8 @@ class Memories:
         self.inbox = filled("inbox", g.wide * FLOAT_ENTRIES * g.cols, STORE)
         self.scratch = Memory(inspection, "scratch", g.wide * FLOAT_ENTRIES * g.cols, [STORE], [STORE])
         self.totals = Memory(inspection, "totals", TOTAL_ENTRIES, [STORE], [STORE])
+        self.softmax_pixels = np.zeros(SOFTMAX_ROWS, bool)
+        """Those whose maximum and sum a later instruction needs."""
         self.sums = Memory(
             inspection, "accumulators", g.accumulator_entries * g.cols, [COMPUTE, STORE], [COMPUTE, STORE]
         )

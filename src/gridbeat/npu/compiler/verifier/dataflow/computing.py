@@ -125,15 +125,20 @@ def vector(i: Fields, g: Geometry, processor: Processor, m: Memories) -> None:
 
 @on_processors(machine.Softmax)
 def softmax(i: Fields, g: Geometry, processor: Processor, m: Memories) -> None:
-    """Every value that it reads is taken to matter, since it reaches the others through the maximum and the sum."""
+    """All of a pixel's values matter if any result does, since they reach it through the maximum and the sum."""
     r, channel = np.ogrid[: min(i.rows, processor.rows), : i.channels]
     tile, column = np.divmod(channel, g.cols)
     cells = (i.accumulator + tile * i.rows + r) * g.cols + column
+    needed = m.softmax_pixels[: len(cells)]
     if i.divide:
-        m.sums.read(cells[m.sums.write(cells)])
+        quotients = m.sums.write(cells)
+        m.sums.read(cells[quotients])
+        needed |= quotients.any(1)
     if i.exponentiate:
-        m.sums.write(cells)
+        needed |= m.sums.write(cells).any(1)
     if i.find_maximum or i.exponentiate:
         plane, group = np.divmod(tile, g.tiles_per_slot)
-        m.columns.read((i.source + plane * i.plane_stride + r * g.tiles_per_slot + group) * g.cols + column)
+        m.columns.read(((i.source + plane * i.plane_stride + r * g.tiles_per_slot + group) * g.cols + column)[needed])
+    if i.keep <= 0:
+        m.softmax_pixels[:] = False
     m.occupy(i.accumulator, ceil_div(i.channels, g.cols) * i.rows * (i.exponentiate or i.divide))
