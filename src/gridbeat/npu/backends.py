@@ -12,7 +12,6 @@ from gridbeat.npu.accounting import account
 from gridbeat.npu.batches import SegmentRunner, Values
 from gridbeat.npu.compiler import Compiled, Options, compile_segment
 from gridbeat.npu.graph import ChipSegment, Graph, HostSegment, OnChip
-from gridbeat.npu.hazards import require_no_hazards
 from gridbeat.npu.wide_segments import CompiledWide
 
 if TYPE_CHECKING:
@@ -89,6 +88,8 @@ class Verilog:
 
     def compare(self, segment: OnChip, tensors: Values) -> Values:
         """The simulator's outputs. The circuit is held to them, and to the report's events, until it first differs."""
+        from gridbeat.npu.hazards import require_no_hazards
+
         expected = self._build.simulate(segment, tensors)
         circuit, events = self._circuits[segment], self._events[segment]
         if self.mismatch is None and (difference := circuit.compare(tensors, expected, events)):

@@ -2,7 +2,7 @@
 
 from gridbeat.errors import InternalError
 from gridbeat.npu.binary import Binary
-from gridbeat.npu.compiler.verifier import find_hazards, is_quick_to_check
+from gridbeat.npu.compiler.verifier.hazards import find_hazards, is_quick_to_check
 
 
 def require_no_hazards(binary: Binary) -> None:

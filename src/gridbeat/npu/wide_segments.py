@@ -1,4 +1,7 @@
-"""A wide segment of a model's graph, compiled for a chip."""
+"""A wide segment of a model's graph, compiled for a chip.
+
+Every command imports this and few models need it, so the wide compiler is imported on first use.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -9,7 +12,6 @@ from gridbeat.chip import Chip
 from gridbeat.errors import FitError
 from gridbeat.npu import timing
 from gridbeat.npu.batches import Values
-from gridbeat.npu.driver import Driver
 from gridbeat.npu.graph import WideSegment
 from gridbeat.report import LayerReport
 
@@ -27,6 +29,8 @@ class CompiledWide:
             self._compile(chip, starts=segment.sequences)
 
     def _compile(self, chip: Chip, starts: int) -> None:
+        from gridbeat.npu.driver import Driver
+
         self.starts = starts
         self._driver = Driver(self.segment.graph, chip, self.segment.length, self.segment.sequences // starts)
         (self._run,) = self._driver.runs(self.segment.length)

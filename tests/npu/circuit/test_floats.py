@@ -18,8 +18,8 @@ from gridbeat.npu.bench.export import design_of
 from gridbeat.npu.binary import DramRange, Placed
 from gridbeat.npu.circuit.floating.arithmetic import Converter, Joiner, Multiplier, Rounder
 from gridbeat.npu.circuit.floating.functions import Functions
-from gridbeat.npu.compiler.verifier import find_hazards
 from gridbeat.npu.compiler.verifier.execution import executions
+from gridbeat.npu.compiler.verifier.hazards import find_hazards
 from gridbeat.npu.graph import floats
 from gridbeat.npu.graph.floats import PLACE_BITS, Function, Join
 from gridbeat.npu.machine import Operand

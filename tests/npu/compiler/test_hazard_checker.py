@@ -8,7 +8,7 @@ from support.transfers import whole_words
 
 from gridbeat.npu import machine
 from gridbeat.npu.binary import Placed
-from gridbeat.npu.compiler.verifier import find_hazards, is_quick_to_check
+from gridbeat.npu.compiler.verifier.hazards import find_hazards, is_quick_to_check
 from gridbeat.npu.machine import Operand, Origin, Waits
 
 G = geometry(processors=2, wide=True)

@@ -4,7 +4,7 @@ from support.layers import checked
 from support.networks import AWKWARD_CHIPS, OPTIONS, Builder, random_chip, random_network, roomy_enough, stacked_network
 
 from gridbeat.npu.accounting import account
-from gridbeat.npu.compiler.verifier import find_hazards
+from gridbeat.npu.compiler.verifier.hazards import find_hazards
 
 
 @pytest.mark.parametrize("name", AWKWARD_CHIPS)

@@ -9,7 +9,7 @@ from support.wide import CHIPS, chip_with, transformer
 import gridbeat
 from gridbeat.errors import FitError
 from gridbeat.npu import machine
-from gridbeat.npu.compiler.verifier import find_hazards
+from gridbeat.npu.compiler.verifier.hazards import find_hazards
 from gridbeat.npu.driver import Driver, Run
 from gridbeat.npu.graph.floats import LARGEST
 from gridbeat.npu.graph.wide.operations import HIDDEN

@@ -11,7 +11,7 @@ from support.networks import AWKWARD_CHIPS, OPTIONS, Builder, random_chip, rando
 from gridbeat import load_model
 from gridbeat.npu import machine
 from gridbeat.npu.compiler import compile_segment
-from gridbeat.npu.compiler.verifier import find_hazards
+from gridbeat.npu.compiler.verifier.hazards import find_hazards
 from gridbeat.npu.graph import Window
 from gridbeat.npu.sim import Simulator
 

@@ -19,7 +19,7 @@ from gridbeat.npu.compiler.plan.layouts import Layout
 from gridbeat.npu.compiler.plan.search import halvings
 from gridbeat.npu.compiler.survey import Survey
 from gridbeat.npu.compiler.synchronise import synchronise
-from gridbeat.npu.compiler.verifier import check_nests, check_placement
+from gridbeat.npu.compiler.verifier.structure import check_nests, check_placement
 from gridbeat.npu.graph import Array, ChipSegment, Tensor
 from gridbeat.npu.machine.geometry import Geometry, geometry_of
 

@@ -6,13 +6,15 @@ So the graph knows nothing of a chip, and the compiler nothing of scales or mode
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from gridbeat.npu.graph.arithmetic import TERM, TERM_SHIFT, Array, Merge, Requantise, activate, scale_operands
-from gridbeat.npu.graph.wide import WideGraph
 from gridbeat.report import LayerKind
+
+if TYPE_CHECKING:
+    from gridbeat.npu.graph.wide import WideGraph
 
 Pair = tuple[int, int]
 
@@ -270,7 +272,7 @@ class WideRow(Layer):
 class WideSegment:
     """A wide graph that takes whole sequences."""
 
-    graph: WideGraph
+    graph: "WideGraph"
     sequences: int
     length: int
     layers: tuple[WideRow, ...]
