@@ -20,6 +20,7 @@ from gridbeat.npu.compiler.plan.search import balanced, fetch_cycles
 from gridbeat.npu.compiler.plan.tasks import Addition
 from gridbeat.npu.graph import Array, Conv, MatMul, Pointwise
 from gridbeat.npu.machine.geometry import Geometry, ceil_div, round_up
+from gridbeat.npu.machine.instructions.multiply import drain_cycles
 
 MAX_SLICES = 32
 """Weights that would need more jobs than this are streamed, so that the program does not grow with the layer."""
@@ -155,7 +156,7 @@ def map_conv_with_add(conv: Conv, add: Pointwise, context: Context) -> list[Mapp
     folded = map_conv(conv, context, adds=True, most_filter_groups=addend.plane_stride != target.plane_stride)
     cycles = sum(mapped.plan.cycles for mapped in folded)
     alone = len(add.terms) * add.output.pixels * ceil_div(add.output.channels, g.cols) // g.processors
-    alone += g.rows + 3 * g.rotation(g.processors) + fetch_cycles(ADD_INSTRUCTIONS, g)
+    alone += drain_cycles(g) + 3 * g.rotation(g.processors) + fetch_cycles(ADD_INSTRUCTIONS, g)
     tiles = ceil_div(conv.output.pixels, g.rows) * ceil_div(conv.output.channels, g.cols)
     if cycles <= ceil_div(tiles, g.processors) * shapes.conv_shape(conv).products + alone:
         return folded
