@@ -8,7 +8,9 @@ from support.transformers import LAYERS, LENGTH, WIDTH, Bert, Llama, Vit, sample
 from support.wide import CHIPS, chip_with
 
 import gridbeat
+from gridbeat import toolchain
 from gridbeat.errors import FitError, InputError, ModelError
+from gridbeat.npu import bench
 
 MODELS = {
     "bert": (Bert, {}),
@@ -196,6 +198,15 @@ def test_the_verilog_agrees(exported, verilator):
     x = samples_for(Llama, 1)
     assert program.verify(x).mismatch is None
     assert program.run(x, "rtl").report.cycles == program.estimate().cycles
+
+
+@pytest.mark.slow
+def test_the_exported_bench_passes_under_icarus(net, icarus, tmp_path):
+    x, chip = net.MatMul(net.input(1, 3, 4), net.random(4, 4)), chip_with(processors=1, rows=4, cols=4)
+    path = net.save(net.MatMul(net.Softmax(net.MatMul(x, net.Transpose(x, perm=[0, 2, 1]))), x))
+    bench.write_rtl(chip, tmp_path)
+    gridbeat.compile(path, chip, precision="w8a16").write_test_bench(tmp_path)
+    assert toolchain.run_icarus(tmp_path, ["gridbeat_npu_tb.v", "gridbeat_npu.v"]).splitlines()[-1] == "PASS"
 
 
 @pytest.mark.slow

@@ -37,7 +37,7 @@ def write_test_bench(out: Path, segments: Sequence[Segment]) -> list[Path]:
                 "beats": len(dram) // geometry.beat_bytes,
                 "layers": len(timing.marks),
                 "cycles": timing.cycles,
-                "output_bytes": sum(outputs[name].size for name in binary.outputs),
+                "output_bytes": sum(placed.size for placed in binary.outputs.values()),
             }
         )
     files["gridbeat_model.h"] = model_header(binaries)

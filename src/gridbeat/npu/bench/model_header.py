@@ -26,9 +26,10 @@ def _tensor(name: str, placed: Placed) -> dict[str, Any]:
         "offset": placed.address,
         **dict(zip(("batch", "height", "width", "channels"), placed.shape, strict=True)),
         **{"block_height": 1, "block_width": 1, "top": 0, "left": 0},
-        **{"slot_channels": channels, "slot_bytes": channels, "plane_bytes": placed.size},
+        **{"slot_channels": channels, "slot_bytes": channels * placed.dtype.itemsize, "plane_bytes": placed.size},
         "scale": f"{placed.scale:.9e}f",
         "zero_point": placed.zero_point,
+        "value_bytes": placed.dtype.itemsize,
     }
 
 
