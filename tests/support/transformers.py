@@ -106,7 +106,7 @@ class Vit(nn.Module):
         self.norm, self.head = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 7)
 
     def forward(self, image):
-        x = torch.cat([self.token.expand(len(image), -1, -1), self.stem(image).flatten(2).transpose(1, 2)], 1)
+        x = torch.cat([self.token.expand(len(image), -1, -1), self.stem(image.float()).flatten(2).transpose(1, 2)], 1)
         return self.head(self.norm(self.layers(x + self.places))[:, 0])
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+import torch
 from support import transformers
 from support.transformers import LAYERS, LENGTH, WIDTH, Bert, Llama, Vit, samples_for
 from support.wide import CHIPS, chip_with
@@ -41,6 +42,10 @@ def error_of(program, x):
     ours, reference, real = (program.run(x, backend).outputs for backend in ("sim", "reference", "float"))
     np.testing.assert_equal(ours, reference)
     return max(np.sqrt(np.square(ours[name] - real[name]).mean() / np.square(real[name]).mean()) for name in real)
+
+
+def least_cosine(ours, real):
+    return ((ours * real).sum(-1) / np.linalg.norm(ours, axis=-1) / np.linalg.norm(real, axis=-1)).min()
 
 
 def check_all_on_chip(path, kind):
@@ -219,4 +224,15 @@ def test_minilm_keeps_its_sentence_embeddings(data):
         (program.run(x, backend).outputs["last_hidden_state"] * x["attention_mask"][..., None]).sum(1)
         for backend in ("sim", "float")
     )
-    assert ((ours * real).sum(1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(real, axis=1)).min() > 0.995
+    assert least_cosine(ours, real) > 0.995
+
+
+@pytest.mark.slow
+def test_dinov2_keeps_its_features(data, tmp_path):
+    """transformers is no dependency of gridbeat, so install it for this."""
+    module = pytest.importorskip("transformers").AutoModel.from_pretrained("facebook/dinov2-small", use_kernels=False)
+    pixels = np.load(data / "inputs" / "imagenet_100.npz")["x"][:3] / 255
+    x = np.float32((pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).transpose(0, 3, 1, 2)
+    torch.onnx.export(module, (torch.from_numpy(x[:1]),), tmp_path / "dino.onnx", output_names=["y"], dynamo=False)
+    program = gridbeat.compile(tmp_path / "dino.onnx", precision="w8a16", strict=True)
+    assert least_cosine(*(program.run(x, backend).outputs["y"] for backend in ("sim", "float"))) > 0.99

@@ -1,5 +1,6 @@
 """Where a wide graph's weights, caches, inputs and outputs lie. All its programs share this map."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -35,6 +36,8 @@ from gridbeat.npu.machine.geometry import Geometry, ceil_div, round_up
 
 MOST_TOKENS = 128
 """That a run takes through the layers together. More would skip less of what a causal mask hides."""
+LONGEST_PIECE = 384
+"""The same for a whole sequence."""
 MOST_TILES = 8
 """That a processor multiplies by a row at a time."""
 KEY_BLOCKS = 64, 256
@@ -100,9 +103,10 @@ class DramMap:
             )
         self.graph, self.geometry, self.context, self.sequences = graph, geometry, context, sequences
         self.key_block = _key_block(geometry)
-        self.most_tokens = min(context, MOST_TOKENS)
-        # A whole sequence is run in equal pieces, of which the last may reach past its end.
-        spare = 0 if graph.causal else self.most_tokens
+        self.most_tokens = min(context, MOST_TOKENS if graph.causal else LONGEST_PIECE)
+        # A whole sequence is run in equal pieces, of which the last may reach past its end, by less than their
+        # number and their length.
+        spare = 0 if graph.causal else math.isqrt(context) + 1
         self.positions = round_up(context + spare, self.key_block)
         self._port_tokens = sequences * (self.most_tokens if graph.causal else context + spare)
         blocks = (*graph.blocks, graph.head)

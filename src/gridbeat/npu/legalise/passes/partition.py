@@ -29,7 +29,7 @@ FEWEST_ANCHORS = 8
 
 def refuse_host_actions(outline: Outline) -> None:
     for action in outline.actions:
-        if isinstance(action, Host):
+        if isinstance(action, Host) and action.reason != RELABELS:
             raise ModelError(
                 f"{action.node} cannot run on the chip, as {action.reason}; leave out --strict to run it on the host"
             )
