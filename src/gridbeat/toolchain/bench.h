@@ -1,10 +1,12 @@
-// The clock, reset and waveform file of a Verilator harness.
+// The clock, reset, waveform file and port log of a Verilator harness.
 #pragma once
 
 #include <cstdarg>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
 #include <string>
 
 #include "Vtop.h"
@@ -30,6 +32,7 @@ class Bench {
 
     // An empty path writes no waveform.
     explicit Bench(const std::string& vcd_path) {
+        if (const char* folder = std::getenv("GRIDBEAT_PORT_LOGS")) open_log(folder);
 #if VM_TRACE
         if (vcd_path.empty()) return;
         Verilated::traceEverOn(true);
@@ -59,6 +62,8 @@ class Bench {
     void tick() {
         if (top.clk || cycle == 0) settle();
         dump(2 * cycle);
+        if (log.is_open()) log_ports();
+        late_reset = top.rst;
         top.clk = 1;
         top.eval();
         dump(2 * cycle + 1);
@@ -66,6 +71,26 @@ class Bench {
     }
 
   private:
+    std::ofstream log;       // port_logs.py has its form
+    uint8_t late_reset = 1;  // what the design sees
+
+    void open_log(const std::filesystem::path& folder) {
+        const auto earlier = std::distance(std::filesystem::directory_iterator(folder), {});
+        log.open(folder / std::to_string(earlier), std::ios::binary);
+#define PORT(name, bits, value) log << name << ':' << bits << ':' << sizeof value << ' ';
+#include "bench_ports.h"
+#undef PORT
+        log << '\n';
+    }
+
+    void log_ports() {
+        settle();
+#define PORT(name, bits, value) log.write(reinterpret_cast<const char*>(&value), sizeof value);
+#include "bench_ports.h"
+#undef PORT
+        if (!log) fail("cannot write the log of the ports; free some space in the temporary folder");
+    }
+
 #if VM_TRACE
     VerilatedVcdC vcd;
     void dump(uint64_t time) {

@@ -46,6 +46,8 @@ class Design:
     """All that `build` depends on besides `sources`. Its `repr` goes into the cache's key."""
     sources: tuple[str, ...]
     """The files and folders of this package that define the circuit."""
+    rough_cells: int = 0
+    """About how many standard cells it takes, where that can be too many to map."""
 
     def verilog(self) -> Path:
         key = [self.top, self.parameters, version("amaranth"), yosys_version(), *self.source_files()]

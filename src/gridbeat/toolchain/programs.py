@@ -1,8 +1,11 @@
 """Finding and running outside programs."""
 
+import os
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from gridbeat.errors import ToolError
@@ -13,23 +16,40 @@ PACKAGES = {
     "vvp": ("iverilog", "icarus-verilog"),
     "make": ("make g++", "make"),
     "c++": ("g++", "gcc"),
+    "sta": ("opensta", None),
 }
 """Each program's package in apt and in Homebrew."""
 SHOWN_LINES = 12
+
+_variables: ContextVar[Mapping[str, str] | None] = ContextVar("variables", default=None)
 
 
 def find_program(name: str) -> str:
     path = shutil.which(name)
     if path is None:
         apt, brew = PACKAGES[name]
-        raise ToolError(f"{name} is not installed; install it with `apt install {apt}` or `brew install {brew}`")
+        otherwise = f"`brew install {brew}`" if brew else "from its source"
+        raise ToolError(f"{name} is not installed; install it with `apt install {apt}` or {otherwise}")
     return path
+
+
+@contextmanager
+def environment(**variables: str) -> Iterator[None]:
+    """Sets variables for the tools that this thread runs."""
+    token = _variables.set(variables)
+    try:
+        yield
+    finally:
+        _variables.reset(token)
 
 
 def run_tool(command: Sequence[object], cwd: Path | None = None, *, name: str | None = None) -> str:
     """The standard output of a command that must succeed."""
     words = [str(word) for word in command]
-    done = subprocess.run(words, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    env = {**os.environ, **(_variables.get() or {})}
+    done = subprocess.run(
+        words, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+    )
     if done.returncode:
         tail = "\n".join((done.stderr.strip() or done.stdout.strip()).splitlines()[-SHOWN_LINES:])
         raise ToolError(f"{name or Path(words[0]).name} failed with status {done.returncode}:\n{tail}")

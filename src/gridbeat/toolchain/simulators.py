@@ -36,7 +36,9 @@ def verilate(
     def build(scratch: Path) -> Path:
         for source in sources:
             shutil.copyfile(source, scratch / source.name)
-        (scratch / "bench.v").write_text(_bench_module(design.top, sources[0].read_text()))
+        ports = _ports(design.top, sources[0].read_text())
+        (scratch / "bench.v").write_text(_bench_module(design.top, ports))
+        (scratch / "bench_ports.h").write_text(_port_list(ports))
         run_tool([verilator, *flags, "bench.v", sources[0].name, harness.name], scratch)
         jobs = min(os.cpu_count() or 1, MOST_JOBS)
         try:
@@ -49,13 +51,27 @@ def verilate(
     return cached(design.top, [run_tool([verilator, "--version"]), flags, MAKE_FLAGS, *sources], build)
 
 
-def _bench_module(top: str, verilog: str) -> str:
+def _ports(top: str, verilog: str) -> list[tuple[str, str]]:
+    """Each one's declaration and name."""
+    body = verilog.partition(f"module {top}(")[2].partition("endmodule")[0]
+    return re.findall(r"^  ((?:input|output) .*?(\w+));$", body, re.M)
+
+
+def _port_list(ports: list[tuple[str, str]]) -> str:
+    """For `bench.h`'s log. Verilator spells a double underscore otherwise."""
+    lines = []
+    for declaration, name in ports:
+        bits = int(found[1]) + 1 if (found := re.search(r"\[(\d+):0\]", declaration)) else 1
+        member = "late_reset" if name == "rst" else f"top.{name.replace('__', '___05F')}"
+        lines.append(f'PORT("{name}", {bits}, {member})\n')
+    return "".join(lines)
+
+
+def _bench_module(top: str, ports: list[tuple[str, str]]) -> str:
     """The design behind a reset register.
 
     Verilator works out all logic that an input reaches on both clock edges, and the reset reaches nearly all of it.
     """
-    body = verilog.partition(f"module {top}(")[2].partition("endmodule")[0]
-    ports = re.findall(r"^  ((?:input|output) .*?(\w+));$", body, re.M)
     connections = ", ".join(f".{name}({'late_rst' if name == 'rst' else name})" for _, name in ports)
     return (
         f"module bench({', '.join(declaration for declaration, _ in ports)});\n"

@@ -23,7 +23,13 @@ def design_of(geometry: Geometry) -> Design:
 
         return Npu(geometry, TOP)
 
-    return Design(TOP, build, geometry, SOURCES)
+    return Design(TOP, build, geometry, SOURCES, _rough_cells(geometry))
+
+
+def _rough_cells(g: Geometry) -> int:
+    """From the blocks of a small chip in ASAP7."""
+    column = 1_200 * g.rows + (40_000 if g.wide else 20_000)
+    return 130_000 + g.processors * (g.cols * column + 26_000 * g.activation_lanes)
 
 
 def write_rtl(chip: Chip, out: Path) -> list[Path]:

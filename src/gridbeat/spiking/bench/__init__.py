@@ -8,6 +8,7 @@ from gridbeat.toolchain import Design
 
 TOP = "gridbeat_spiking"
 SOURCES = ("spiking/circuit", "spiking/formats.py", "spiking/network/__init__.py")
+CELLS_IN_A_CORE = 15_000
 
 
 def design(chip: Chip) -> Design:
@@ -21,6 +22,7 @@ def design(chip: Chip) -> Design:
         build=build,
         parameters=chip.spiking,
         sources=SOURCES,
+        rough_cells=CELLS_IN_A_CORE * (chip.spiking.cores + 1),
     )
 
 
