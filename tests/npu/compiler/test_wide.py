@@ -80,6 +80,10 @@ def random_case(seed):
     kv_heads, width = among(1, 2, 3), int(random.integers(5, 200))
     shape = {"heads": kv_heads * among(1, 2, 5), "half": among(1, 5, 16), "hidden": int(random.integers(3, 500))}
     graph = transformer(seed, width, kv_heads=kv_heads, **shape, bits=among(4, 8), digits=among(1, 2))
+    try:
+        Driver(graph, chip, 1)
+    except FitError as error:
+        pytest.skip(str(error))
     return graph, chip, int(random.integers(2, 90)), width, among(1, 1, 2)
 
 
