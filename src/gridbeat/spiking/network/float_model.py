@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from gridbeat.spiking.jit import compiled
+from gridbeat.spiking.jit import SPIKES_AHEAD, compiled, prefetch_synapses
 from gridbeat.spiking.network import Network, Reset
 from gridbeat.spiking.network.runs import Array, as_indices, run_starts
 from gridbeat.spiking.stimulus import Signal
@@ -161,6 +161,7 @@ def _run(
                 for n in range(first, end):
                     voltage[n] = max(voltage[n], floor[n])
             for spike in range(before, made):
+                prefetch_synapses(start, place, weight, spikes[min(spike + SPIKES_AHEAD, made - 1)] - base)
                 deliver(spikes[spike] - base, np.float64(counts[spike]), now)
             first = end
         for readout in range(len(readouts)):

@@ -12,7 +12,7 @@ from gridbeat.spiking.sim.arithmetic import fire
 from gridbeat.spiking.sim.cores import NEVER, UNIT, Schedule
 from gridbeat.spiking.sim.decode import CONSTANTS, Decoded
 from gridbeat.spiking.sim.mesh import empty_mesh, mesh_cycles
-from gridbeat.spiking.sim.timing import FIFO_SLOT, LANE, Router, time_steps
+from gridbeat.spiking.sim.timing import BURST, LANE, Router, time_steps
 from gridbeat.spiking.stimulus import Stimulus
 from gridbeat.spiking.tables import Tables
 from gridbeat.spiking.trace import COUNTERS, Trace, gathered_spikes, select
@@ -74,7 +74,7 @@ class Simulator:
         state = State(
             neurons=np.zeros((2, neurons), np.int32),
             sums=np.zeros(self.ring_steps * decoded.weights.row, np.int32),
-            fired=np.zeros(-(-neurons // 8) * 8, np.uint8),
+            fired=np.zeros(-(-neurons // 64) * 64, np.uint8),
         )
         voltages = np.empty((stimulus.steps, len(self.chip.readouts)), np.int64)
         sample = Sample(stimulus.starts, stimulus.addresses, stimulus.codes, stimulus.fraction_bits, voltages)
@@ -115,8 +115,7 @@ class Simulator:
 
     def _idle_units(self) -> Array:
         units = np.zeros(self.decoded.used + 1, UNIT)
-        units["local_due"], units["last_place"] = NEVER, self.fifo_places - 1
-        units["first_place"] = np.arange(len(units)) * self.fifo_places
+        units["local_due"] = NEVER
         return units
 
     def _idle_router(self) -> Router:
@@ -126,7 +125,9 @@ class Simulator:
             depth=chip.fifo_depth,
             lane_of=lane_of.astype(np.uint64),
             lanes=np.zeros(len(lanes), LANE),
-            fifos=np.zeros((used + 1) * self.fifo_places, FIFO_SLOT),
-            granted_at=np.zeros((len(lanes), self.fifo_places), np.int64),
+            bursts=np.zeros((used, self.fifo_places), BURST),
+            granted_at=np.zeros((used, self.fifo_places), np.int64),
+            host_granted_at=np.zeros((len(lanes), self.fifo_places), np.int64),
+            taken_at=np.zeros((used + 1, self.fifo_places), np.int64),
             asking=np.zeros((1 << ((used - 1) // 64).bit_length(), len(lanes) + 1), np.uint64),
         )

@@ -35,14 +35,15 @@ UNIT = np.dtype(
             "source_at",  # the first in which it can read SOURCES
             "free_at",  # the cycle after it reads its last synapse
             "wake",  # the cycle in which the output FIFO's head can first ask, or else `local_due`
-            "head",  # that packet
-            "asking",  # its destination, or -1
+            "head",  # that packet...
+            "asking",  # ...its destination...
+            "burst_end",  # ...and the packet after the last of its burst
             "local_due",  # when a local packet reaches the head of the queue, if it still has to be served
             "open_at",  # the first cycle in which the router can grant a packet to this unit
-            "pushed",
+            "pushed",  # packets of the bursts that have begun to enter the output FIFO
             "removed",
-            "first_place",  # of its FIFOs among all the units'
-            "last_place",  # counted from there
+            "bursts_pushed",
+            "bursts_removed",
             *COUNTERS,
         )
     ]

@@ -12,8 +12,9 @@ from gridbeat.spiking.formats import Table
 from gridbeat.spiking.network.runs import Array, as_indices, expand_runs, run_starts, split_by
 from gridbeat.spiking.tables import Tables
 
-PACKET = np.dtype([("destination", np.uint32), ("synapses", np.uint32), ("lead", np.uint32)])
-"""`lead` counts the synapses before the last span."""
+PACKET = np.dtype([("destination", np.uint16), ("burst", np.uint16), ("synapses", np.uint32), ("lead", np.uint32)])
+"""`burst` counts a core's packets from this one on, up to a local one or the spike's end. `lead` counts the synapses
+before the last span."""
 SHARING = np.dtype(
     [("weight", np.uint64), ("span", np.uint32), ("spans", np.uint32), ("position", np.uint32)], align=True
 )
@@ -87,6 +88,7 @@ class Decoded:
             packets["destination"][here] = np.minimum(fanout["core"][entry], self.used)
             if "neuron" in fanout:
                 presynaptic[here] = fanout["neuron"][entry]
+                packets["burst"][here] = _bursts(runs["count"], fanout["core"][entry] == number)
             else:
                 presynaptic[here] = np.repeat(fields(number, Table.FIRST_INPUT)["address"] + inputs, runs["count"])
         return Routes(start.astype(np.uint64), packets), presynaptic
@@ -127,3 +129,10 @@ class Decoded:
         )
         shared = (np.concatenate(spans).view(SPAN), np.concatenate(shared_places), np.concatenate(shared_weights))
         return Weights(listed_start, as_indices(place), weight, sharing_start, sharing, *shared, row)
+
+
+def _bursts(counts: Array, local: Array) -> Array:
+    """For each packet of spikes that have these numbers of them."""
+    index = np.arange(len(local))
+    stops = np.where(local, index, np.repeat(run_starts(counts)[1:], counts))
+    return np.minimum.accumulate(stops[::-1])[::-1] - index

@@ -2,26 +2,26 @@
 
 A core serves packets in the order in which they were promised to it. So when the router grants one, the cycle in which
 it will leave the input FIFO is already known, and only arbitration is stepped, over the cycles in which something can
-be granted.
+be granted. Nor is a sender's queue stepped: a *burst* of its packets enters the output FIFO at one a cycle while there
+is room, so the time of the first and the grants give the times of all.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe import numbers
 from numpy import int64, uint64
 
-from gridbeat.spiking.jit import compiled, inlined
+from gridbeat.spiking.jit import compiled, inlined, prefetch, trailing_zeros
 from gridbeat.spiking.network.runs import Array
 from gridbeat.spiking.sim.cores import NEVER, after_barrier, after_readouts, begin_inputs, begin_level, queued, serve
 
-trailing_zeros: Any = numbers.trailing_zeros
-
 FLIGHT = 3
 """From the processed signal until the packet can be read from the input FIFO."""
+AHEAD = 32
+"""A core's spikes whose packets are prefetched."""
 
-FIFO_SLOT = np.dtype([(name, np.int64) for name in ("packet", "pushed_at", "taken_at")])
-"""One place of a unit's output FIFO, and when a packet left that place of its input FIFO."""
+BURST = np.dtype([(name, np.int64) for name in ("first", "end", "starts_at")])
+"""Consecutive packets of a spike for other units, and when the first reaches the head of the queue."""
 LANE = np.dtype([(name, np.int64) for name in ("after_last", "read_at", "pushed_at", "pushed")])
 """The sender that has the first turn; and for the host port's part of the lane, its last packet's times and number."""
 
@@ -31,34 +31,34 @@ class Router(NamedTuple):
     lane_of: Array
     """For each destination. Lanes that lead to no unit in use are left out."""
     lanes: Array
-    fifos: Array
-    """The places of each unit in turn: a power of two, and more than `depth`."""
+    bursts: Array
+    """[core, place]. This and the next three are rings, whose places are a power of two and more than `depth`."""
     granted_at: Array
-    """[lane, place], for the host port's output FIFOs."""
+    """[core, place]: when a packet left the output FIFO."""
+    host_granted_at: Array
+    """[lane, place]"""
+    taken_at: Array
+    """[unit, place]: when a packet left the input FIFO."""
     asking: Array
     """[word, lane]: a bit for each core whose head is for that lane, and last for those that wait for `local_due`.
     The words are a power of two."""
 
 
 @inlined
-def _place(fifos: Array, unit: Any, count: int) -> Any:
-    """Where a unit's FIFOs hold their packet of this number."""
-    return fifos[uint64(unit.first_place + (count & unit.last_place))]
-
-
-@inlined
-def _promise(receiver: Any, fifos: Array, now: int, packet: Any, depth: int) -> None:
-    count = receiver.received_packets
-    _place(fifos, receiver, count).taken_at = serve(receiver, now + FLIGHT, packet)
-    receiver.input_fifo_peak += _place(fifos, receiver, count - receiver.input_fifo_peak).taken_at >= now + FLIGHT
+def _promise(receiver: Any, taken_at: Array, now: int, packet: Any, depth: int) -> None:
+    """`taken_at` is the receiver's ring."""
+    count, peak, mask = receiver.received_packets, receiver.input_fifo_peak, len(taken_at) - 1
+    taken_at[uint64(count & mask)] = serve(receiver, now + FLIGHT, packet)
     receiver.received_packets = count + 1
-    receiver.open_at = max(now, _place(fifos, receiver, count + 1 - depth).taken_at) + 1
+    receiver.open_at = taken_at[uint64(count + 1 - depth & mask)] + 1
+    if taken_at[uint64(count - peak & mask)] >= now + FLIGHT:
+        receiver.input_fifo_peak = peak + 1
 
 
 @compiled
 def _send_inputs(units: Array, router: Any, routes: Any, events: Array, cycle: int) -> None:
     """Each lane of the host port has its lane of the router to itself. A command waits until all can take it."""
-    host, lanes, granted_at, fifos, depth = units[-1], router.lanes, router.granted_at, router.fifos, router.depth
+    host, lanes, granted_at, depth = units[-1], router.lanes, router.host_granted_at, router.depth
     start, packets, lane_of, mask = routes.start, routes.packets, router.lane_of, granted_at.shape[1] - 1
     for event in events:
         if start[event] == start[event + 1]:
@@ -79,15 +79,19 @@ def _send_inputs(units: Array, router: Any, routes: Any, events: Array, cycle: i
             lane.pushed += 1
             lane.after_last = 0
             cycle = max(cycle, lane.read_at)
-            _promise(receiver, fifos, now, packets[index], depth)
+            _promise(receiver, router.taken_at[to], now, packets[index], depth)
 
 
 @inlined
 def _route(units: Array, router: Any, routes: Any, spikes: Array, base: int, words: Any) -> None:
     """Empties every core's queue. `words` are those of `router.asking`."""
-    depth, lane_of, lanes, fifos, _, asking = router
+    depth, lane_of, lanes, bursts, granted_at, _, taken_at, asking = router
     start, packets = routes
     one, waiting = uint64(1), uint64(len(lanes))
+    pace = 2 if depth == 1 else 1  # a FIFO of one place takes a cycle to fill again
+
+    def place(count: int) -> Any:
+        return uint64(count & taken_at.shape[1] - 1)
 
     def word_of(number: Any) -> Any:
         return number >> uint64(6) & words - one
@@ -103,74 +107,78 @@ def _route(units: Array, router: Any, routes: Any, spikes: Array, base: int, wor
         after = following(word)
         return asking[word, row] >> turn | asking[after, row] << one << uint64(63) - turn
 
-    def push(unit: Any, cycle: int) -> None:
-        slot = _place(fifos, unit, unit.pushed)
-        slot.packet, slot.pushed_at = unit.next, cycle
-        unit.pushed, unit.next, unit.head_at = unit.pushed + 1, unit.next + 1, cycle + 1
-
     def refill(number: Any, now: int) -> None:
         """Moves a queue on, as far as can be known in cycle `now`."""
         unit = units[number]
         unit.local_due = NEVER
-        while queued(unit, spikes, base, start):
-            packet = packets[uint64(unit.next)]
-            if packet.destination != number:
-                if unit.pushed - unit.removed == depth:
-                    break
-                push(unit, unit.head_at)
-            elif unit.head_at > now:
-                unit.local_due = unit.head_at
+        while unit.pushed - unit.removed <= depth and queued(unit, spikes, base, start):
+            # The packet before this one was pushed in the cycle after a grant made room for it, or later.
+            at = max(unit.head_at, granted_at[number, place(unit.pushed - 1 - depth)] + 2)
+            first = unit.next
+            length = int64(packets[uint64(first)].burst)
+            if length:
+                burst = bursts[number, place(unit.bursts_pushed)]
+                burst.first, burst.end, burst.starts_at = first, first + length, at
+                unit.head_at, unit.next = at + length, first + length
+                unit.pushed += length
+                unit.bursts_pushed += 1
+            elif at > now:
+                unit.local_due = at
                 break
             else:
-                unit.head_at, unit.next = serve(unit, unit.head_at, packet) + 1, unit.next + 1
+                unit.head_at, unit.next = serve(unit, at, packets[uint64(first)]) + 1, first + 1
 
-    def show_head(number: Any, earliest: int) -> None:
+    def catch_up(number: Any, now: int) -> None:
+        if units[number].local_due <= now:
+            refill(number, now)
+
+    def ask(number: Any, head: int, wake: int) -> None:
+        unit, to = units[number], packets[uint64(head)].destination
+        unit.head, unit.asking, unit.wake = head, to, wake
+        flip(lane_of[to], number)
+
+    def begin_burst(number: Any, earliest: int) -> None:
         unit = units[number]
         if unit.pushed != unit.removed:
-            slot = _place(fifos, unit, unit.removed)
-            unit.wake, unit.head = max(slot.pushed_at + 1, earliest), slot.packet
-            unit.asking = packets[uint64(slot.packet)].destination
-            flip(lane_of[uint64(unit.asking)], number)
+            burst = bursts[number, place(unit.bursts_removed)]
+            unit.burst_end = burst.end
+            ask(number, burst.first, max(burst.starts_at + 1, earliest))
         else:
-            unit.wake, unit.asking = unit.local_due, -1
+            unit.wake = unit.local_due
             if unit.wake != NEVER:
                 flip(waiting, number)
 
-    def catch_up(number: Any, now: int) -> None:
+    def end_burst(number: Any) -> None:
+        """The output FIFO is fullest when a burst's last packet enters it."""
         unit = units[number]
-        if unit.local_due <= now:
-            refill(number, now)
-            if unit.asking < 0:
-                flip(waiting, number)
-                show_head(number, 0)
+        burst, peak = bursts[number, place(unit.bursts_removed)], unit.output_fifo_peak
+        last_at = burst.starts_at + burst.end - burst.first - 1
+        while peak < depth and granted_at[number, place(unit.removed - 1 - peak)] > last_at:
+            peak += 1
+        unit.output_fifo_peak, unit.bursts_removed = peak, unit.bursts_removed + 1
 
-    def grant(number: Any, now: int) -> None:
+    def grant(number: Any, to: Any, now: int) -> None:
         unit = units[number]
-        catch_up(number, now)
+        head, removed = unit.head, unit.removed
         unit.stall_cycles += now - unit.wake
-        while unit.removed + unit.output_fifo_peak < unit.pushed:
-            if _place(fifos, unit, unit.removed + unit.output_fifo_peak).pushed_at >= now:
-                break
-            unit.output_fifo_peak += 1
-        catch_up(uint64(unit.asking), now)
-        _promise(units[uint64(unit.asking)], fifos, now, packets[uint64(unit.head)], depth)
-
-    def remove(number: Any, now: int) -> None:
-        """The granted packet leaves, and makes room."""
-        unit = units[number]
-        unit.removed += 1
-        if unit.local_due == NEVER:
-            if unit.next + 1 < unit.end and packets[uint64(unit.next + 1)].destination != number:
-                push(unit, max(unit.head_at, now + 1))  # all that `refill` would do, in the usual case
-            else:
-                unit.head_at = max(unit.head_at, now + 1)
-                refill(number, now)
-        show_head(number, now + 1)
+        granted_at[number, place(removed)], unit.removed = now, removed + 1
+        if unit.pushed - removed == depth + 1:
+            refill(number, now)
+        if head + 1 < unit.burst_end:
+            ask(number, head + 1, now + pace)
+        else:
+            end_burst(number)
+            catch_up(number, now)
+            begin_burst(number, now + pace)
+        catch_up(to, now)
+        _promise(units[to], taken_at[to], now, packets[uint64(head)], depth)
 
     now = NEVER
     for core in range(uint64(len(units) - 1)):
+        for spike in spikes[units[core].spike : min(units[core].last_spike, units[core].spike + AHEAD)]:
+            prefetch(packets, start[spike - base], start[spike - base + 1])
         refill(core, -1)
-        show_head(core, 0)
+        begin_burst(core, 0)
         now = min(now, units[core].wake)
 
     while now != NEVER:
@@ -180,7 +188,10 @@ def _route(units: Array, router: Any, routes: Any, spikes: Array, base: int, wor
             while bits:
                 number = (uint64(group) << uint64(6)) + trailing_zeros(bits)
                 bits &= bits - one
-                catch_up(number, now)
+                if units[number].local_due <= now:
+                    flip(waiting, number)
+                    refill(number, now)
+                    begin_burst(number, 0)
                 soonest = min(soonest, units[number].wake)
         for row in range(waiting):
             # Round the ring from the first turn, 64 senders at a time.
@@ -194,11 +205,11 @@ def _route(units: Array, router: Any, routes: Any, spikes: Array, base: int, wor
                     continue
                 number = (word << uint64(6)) + turn + trailing_zeros(bits) & (words << uint64(6)) - one
                 bits &= bits - one
-                ready = max(units[number].wake, units[uint64(units[number].asking)].open_at)
+                to = uint64(units[number].asking)
+                ready = max(units[number].wake, units[to].open_at)
                 if ready <= now:
                     flip(row, number)
-                    grant(number, now)
-                    remove(number, now)  # its next packet wakes in a later cycle, so no later lane takes it
+                    grant(number, to, now)  # its next packet wakes in a later cycle, so no later lane takes it
                     lanes[row].after_last, soonest = int64(number) + 1, now + 1
                     break
                 soonest = min(soonest, ready)
