@@ -10,11 +10,12 @@ from gridbeat.errors import FitError, InputError
 from gridbeat.spiking.network import MAX_SYNAPSES
 from gridbeat.spiking.network.quantise import Quantised
 from gridbeat.spiking.network.runs import Array
-from gridbeat.spiking.placement import partition, trials
+from gridbeat.spiking.placement import partition
 from gridbeat.spiking.placement.limits import dealt, fixed_needs, listed_needs, misfit, shared_needs
 from gridbeat.spiking.placement.loads import Loads, Wiring
 from gridbeat.spiking.placement.packing import Packer
 from gridbeat.spiking.placement.spreading import Spreader
+from gridbeat.spiking.placement.trials import Trials, worth_trying
 
 FANOUT_ROUNDS = 10
 
@@ -29,9 +30,10 @@ def place(quantised: Quantised, method: str = "partition") -> tuple[Quantised, A
     network, chip = quantised.network, quantised.chip
     spreader = Spreader(Wiring(network))
     possible = all(need <= getattr(chip, key) for key, need in fixed_needs(network).items())
-    if method == "partition" and possible and (core := spreader.place(chip)) is not None:
-        placements = _on_fewer_cores(spreader, chip, core) if trials.worth_trying(network) else [core]
-        return quantised, trials.fastest(quantised, placements) if len(placements) > 1 else core
+    if method == "partition" and possible:
+        placer = Trials(quantised, spreader) if worth_trying(network) else spreader
+        if (core := placer.place(chip)) is not None:
+            return quantised, core
 
     if network.synapse_count > MAX_SYNAPSES and network.projections and method == "sequential":
         raise FitError(
@@ -48,14 +50,6 @@ def place(quantised: Quantised, method: str = "partition") -> tuple[Quantised, A
             return listed, loads.core
     needs = shared_needs(spreader, chip) if shares else listed_needs(wiring, chip, sequential=method == "sequential")
     raise misfit(network, chip, needs)
-
-
-def _on_fewer_cores(spreader: Spreader, chip: Spiking, core: Array) -> list[Array]:
-    """The distinct placements on ..., a quarter and half of the cores, and last `core`, which is that on all."""
-    half = chip.model_copy(update={"cores": -(-chip.cores // 2)})
-    if chip.cores == 1 or (smaller := spreader.place(half)) is None:
-        return [core]
-    return _on_fewer_cores(spreader, half, smaller) + [core] * (not np.array_equal(core, smaller))
 
 
 def _neuron_by_neuron(wiring: Wiring, chip: Spiking, fewest: int, method: str) -> Loads | None:
