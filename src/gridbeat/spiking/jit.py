@@ -5,9 +5,9 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba.cpython.unsafe import numbers
-from numba.extending import intrinsic
 
 _njit: Any = numba.njit
+_intrinsic: Any = numba.extending.intrinsic
 compiled = _njit(cache=True, _nrt=False)
 inlined = _njit(cache=True, _nrt=False, forceinline=True)
 trailing_zeros: Any = numbers.trailing_zeros
@@ -18,7 +18,7 @@ SPIKES_AHEAD = 4
 """How early a spike's synapses are prefetched."""
 
 
-@intrinsic
+@_intrinsic
 def _prefetch_line(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointer, options = ir.PointerType(), [ir.IntType(32)(each) for each in (0, 3, 1)]  # to read, soon, as data
