@@ -12,7 +12,7 @@ from gridbeat.chip import Chip
 from gridbeat.errors import FitError
 from gridbeat.npu.accounting.wide import ChipWork, model_work
 from gridbeat.npu.binary import Binary, DramRange, Placed
-from gridbeat.npu.compiler.wide import DramMap, Extent, Relocatable, Wanted, compile_wide
+from gridbeat.npu.compiler.wide import Coverage, DramMap, Relocatable, Wanted, compile_wide
 from gridbeat.npu.graph import Array
 from gridbeat.npu.graph.floats import LARGEST
 from gridbeat.npu.graph.wide import WideGraph
@@ -44,9 +44,9 @@ class Driver:
     def __init__(self, graph: WideGraph, chip: Chip, context: int, sequences: int = 1) -> None:
         self.graph, self._dram = graph, DramMap(graph, geometry_of(chip), context, sequences)
         self.weight_bytes, self.cache_bytes = self._dram.weight_bytes, self._dram.cache_bytes
-        self._programs: dict[Extent, Relocatable] = {}
+        self._programs: dict[Coverage, Relocatable] = {}
         self._most_tokens: dict[Wanted, int] = {}
-        self._work: dict[tuple[Extent, int], ChipWork] = {}
+        self._work: dict[tuple[Coverage, int], ChipWork] = {}
         self._simulator: Simulator | None = None
 
     def runs(self, tokens: int, position: int = 0, wanted: Literal["all", "last"] = "all") -> list[Run]:
@@ -60,10 +60,10 @@ class Driver:
         ]
 
     def binary(self, run: Run) -> Binary:
-        return self._program(self._extent(run)).at(run.position, self._key_blocks(run))
+        return self._program(self._coverage(run)).at(run.position, self._key_blocks(run))
 
     def layers(self, run: Run) -> list[LayerReport]:
-        key = self._extent(run), self._key_blocks(run)
+        key = self._coverage(run), self._key_blocks(run)
         if key not in self._work:
             self._work[key] = ChipWork(self.binary(run))
         return self._work[key].added_to(model_work(self._dram, *run), self._digits)
@@ -74,7 +74,7 @@ class Driver:
             bias = inputs.get(KEY_BIAS, np.zeros((self._dram.sequences, run.tokens)))
             inputs = {**inputs, KEY_BIAS: key_ceilings(bias) if self.graph.ordered else bias}
         tensors = {}
-        for name, placed in self._program(self._extent(run)).binary.inputs.items():
+        for name, placed in self._program(self._coverage(run)).binary.inputs.items():
             tensors[name] = np.full(placed.shape, -LARGEST * (name == KEY_BIAS), placed.dtype)
             own = tensors[name][:, : run.tokens]
             own[...] = inputs[name][:, first : first + run.tokens].reshape(own.shape)
@@ -101,30 +101,30 @@ class Driver:
     def _key_blocks(self, run: Run) -> int:
         return self._dram.key_blocks(run.position + run.tokens)
 
-    def _extent(self, run: Run) -> Extent:
+    def _coverage(self, run: Run) -> Coverage:
         if not self.graph.causal:
             return self._pieces_of(self._most("all"))
         if run.tokens == 1:
-            return Extent(1, "none" if run.wanted == "none" else "all")
-        return Extent(run.tokens, run.wanted, key_blocks=self._key_blocks(run))
+            return Coverage(1, "none" if run.wanted == "none" else "all")
+        return Coverage(run.tokens, run.wanted, key_blocks=self._key_blocks(run))
 
-    def _pieces_of(self, most: int) -> Extent:
+    def _pieces_of(self, most: int) -> Coverage:
         pieces = ceil_div(self._dram.context, most)
         if pieces > 1 and self._dram.sequences > 1:
             raise FitError("the buffer does not hold a batch of whole sequences; lower --batch")
-        return Extent(ceil_div(self._dram.context, pieces), "all", pieces, self._dram.key_blocks(self._dram.context))
+        return Coverage(ceil_div(self._dram.context, pieces), "all", pieces, self._dram.key_blocks(self._dram.context))
 
-    def _program(self, extent: Extent) -> Relocatable:
-        if extent not in self._programs:
-            self._programs[extent] = compile_wide(self._dram, extent)
-        return self._programs[extent]
+    def _program(self, coverage: Coverage) -> Relocatable:
+        if coverage not in self._programs:
+            self._programs[coverage] = compile_wide(self._dram, coverage)
+        return self._programs[coverage]
 
     def _most(self, wanted: Wanted) -> int:
         """The tokens that the buffer holds at a time, to within a quarter."""
         tokens = self._dram.most_tokens
         while wanted not in self._most_tokens:
             try:
-                self._program(Extent(tokens, wanted) if self.graph.causal else self._pieces_of(tokens))
+                self._program(Coverage(tokens, wanted) if self.graph.causal else self._pieces_of(tokens))
                 self._most_tokens[wanted] = tokens
             except FitError:
                 if tokens == 1:

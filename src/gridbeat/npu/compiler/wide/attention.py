@@ -9,7 +9,7 @@ from typing import TypeVar
 from gridbeat.npu import machine
 from gridbeat.npu.compiler.nest import Axis, Value
 from gridbeat.npu.compiler.wide.jobs import float_pieces
-from gridbeat.npu.compiler.wide.lowering import MORE_BLOCKS, Lowering
+from gridbeat.npu.compiler.wide.lowering import MORE_BLOCKS, WideLowering
 from gridbeat.npu.compiler.wide.product import Operands, product_job
 from gridbeat.npu.compiler.wide.product_plan import ProductShape, plan_product
 from gridbeat.npu.compiler.wide.rowwise import Rows, coded_outputs, rowwise_job
@@ -25,12 +25,12 @@ SCORES_SHARE = 4
 View = TypeVar("View", FloatView, CodeView)
 
 
-def _head_start(lowering: Lowering, cache: Cache, sequence: Axis, head: Value) -> Value:
+def _head_start(lowering: WideLowering, cache: Cache, sequence: Axis, head: Value) -> Value:
     dram = lowering.dram
     return (sequence * cache.keys.heads + head) * dram.caches[cache].head_bytes + dram.places[cache].at(lowering.round)
 
 
-def remember(lowering: Lowering, cache: Cache) -> None:
+def remember(lowering: WideLowering, cache: Cache) -> None:
     g, b, layout = lowering.geometry, lowering.builder, lowering.dram.caches[cache]
     sequence, head = Axis(lowering.dram.sequences), Axis(cache.keys.heads)
     start, position = _head_start(lowering, cache, sequence, head * 1), lowering.position
@@ -46,26 +46,26 @@ def remember(lowering: Lowering, cache: Cache) -> None:
             for offset, width, buffer, fields in saves:
                 fields |= {"width": width, "length": lowering.tokens}
                 lowering.transfer(machine.Save, view.area, start + position * width + offset, buffer, **fields)
-    lowering.step()
+    lowering.phase()
 
 
-def _load_ceilings(lowering: Lowering) -> FloatView:
+def _load_ceilings(lowering: WideLowering) -> FloatView:
     """Each token's term of the causal mask."""
     g, dram, tokens = lowering.geometry, lowering.dram, lowering.tokens
     view = FloatView.new("mask", tokens, 1, 1, g)
     address = lowering.position * (g.cols * FLOAT_BYTES) + dram.token_terms
     lowering.transfer(machine.Load, view.area, address, view.start, **float_pieces(g, tokens))
-    lowering.step()
+    lowering.phase()
     return view if tokens > 1 else replace(view, token_stride=0)
 
 
 class _Attention:
     """A product's rows are the tokens of one head, or with one token, the heads that share a head of the cache.
 
-    Those are few, so then a step takes several heads of the cache together.
+    Those are few, so then a phase takes several heads of the cache together.
     """
 
-    def __init__(self, lowering: Lowering, attention: Attend) -> None:
+    def __init__(self, lowering: WideLowering, attention: Attend) -> None:
         self._lowering, self._attention = lowering, attention
         g, dram, tokens = lowering.geometry, lowering.dram, lowering.tokens
         self._layout, heads = dram.caches[attention.cache], attention.cache.keys.heads
@@ -101,7 +101,7 @@ class _Attention:
             self._weigh(replace(means, head_stride=self._layout.value_planes * tile_words(g)))
         merged = Tensor("attention", tiles * g.cols)
         outputs = coded_outputs(recipes.coded(output, merged), lowering.codes[output], g)
-        lowering.step(*rowwise_job(Rows(lowering.rows, 1, merged.width, outputs, {merged: means}), g))
+        lowering.phase(*rowwise_job(Rows(lowering.rows, 1, merged.width, outputs, {merged: means}), g))
 
     def _of_query(self, view: View) -> View:
         """A product's rows, in a tensor with the query's tokens and heads."""
@@ -115,7 +115,7 @@ class _Attention:
         """Rows that are padding fall on those of a later head, or past the last."""
         g, output = self._lowering.geometry, operands.output
         output.area.size += (plan_product(shape, g).all_rows - shape.rows) * output.token_stride
-        self._lowering.step(product_job(shape, replace(operands, heads=self._own), g))
+        self._lowering.phase(product_job(shape, replace(operands, heads=self._own), g))
 
     def _load_value_scales(self) -> FloatView:
         lowering, g, heads = self._lowering, self._lowering.geometry, self._own.count
@@ -133,7 +133,7 @@ class _Attention:
         first_row = self._row[1] * positions + lowering.first
         address = first_row * (positions * FLOAT_BYTES) + lowering.dram.places[self._attention].start
         lowering.transfer(machine.Load, view.area, address, view.start, **fields)
-        lowering.step()
+        lowering.phase()
         return view
 
     def _score(self, ceilings: FloatView | None) -> None:
@@ -157,7 +157,7 @@ class _Attention:
         views: dict[Formula, FloatView] = {scores: self._scores, scales: value_scales}
         views |= {bias: pair_bias} if pair_bias else {}
         more = None if lowering.key_blocks else MORE_BLOCKS * 1
-        lowering.step(
+        lowering.phase(
             *rowwise_job(Rows(*self._size, width, coded_outputs(softmax, self._weights, g), views, more=more), g)
         )
 
@@ -169,5 +169,5 @@ class _Attention:
         self._product(replace(self._weighing, grows_chunks=True), operands)
 
 
-def attend(lowering: Lowering, attention: Attend) -> None:
+def attend(lowering: WideLowering, attention: Attend) -> None:
     _Attention(lowering, attention).lower()

@@ -16,7 +16,7 @@ EVERYTHING = 1 << 30
 """For a save's bounds."""
 
 
-class Source(NamedTuple):
+class FloatSource(NamedTuple):
     """One of a term's three values."""
 
     origin: Origin
@@ -26,14 +26,14 @@ class Source(NamedTuple):
     tile: int = 0
 
 
-def constant(value: float) -> Source:
-    return Source(Origin.CONSTANT, bits_of(value))
+def constant(value: float) -> FloatSource:
+    return FloatSource(Origin.CONSTANT, bits_of(value))
 
 
-class Term(NamedTuple):
-    a: Source
-    b: Source = constant(1)
-    c: Source = constant(0)
+class FloatTerm(NamedTuple):
+    a: FloatSource
+    b: FloatSource = constant(1)
+    c: FloatSource = constant(0)
     join: Join = Join.ADD
 
     def fields(self) -> dict[str, Any]:
@@ -112,7 +112,7 @@ class WideJob(Builder):
     def operate(
         self,
         kind: type[machine.Floating],
-        term: Term,
+        term: FloatTerm,
         sums: Ring | None = None,
         output: Region | None = None,
         **fields: Any,

@@ -1,4 +1,4 @@
-"""Turns a wide graph's operations into steps: jobs and transfers, each followed by a wait for all engines."""
+"""Turns a wide graph's operations into phases: jobs and transfers, each followed by a wait for all engines."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
@@ -24,7 +24,7 @@ POSITION, MORE_BLOCKS = Variable(), Variable()
 """A program's parameters: its first token's position, and the blocks of keys past the first."""
 
 
-class Extent(NamedTuple):
+class Coverage(NamedTuple):
     """What one program takes of each sequence: `pieces` of `tokens`."""
 
     tokens: int
@@ -35,8 +35,8 @@ class Extent(NamedTuple):
 
 
 @dataclass
-class Lowering:
-    """What the steps of one program share. `tokens` are those of each sequence that a step works on."""
+class WideLowering:
+    """What the phases of one program share. `tokens` are those of each sequence that a phase works on."""
 
     dram: DramMap
     tokens: int
@@ -44,7 +44,7 @@ class Lowering:
     """Of each sequence, in an input or an output."""
     key_blocks: int
     first: Value = 0
-    """The step's first token among those."""
+    """The phase's first token among those."""
     round: Value = 0
     layer: int = 0
     builder: Builder = field(default_factory=lambda: Builder([]))
@@ -52,7 +52,7 @@ class Lowering:
     codes: dict[Codes, CodeView] = field(default_factory=dict)
 
     opening: Builder | None = None
-    """Where the last step could start a load for the next."""
+    """Where the last phase could start a load for the next."""
 
     def __post_init__(self) -> None:
         self.geometry = self.dram.geometry
@@ -65,8 +65,8 @@ class Lowering:
     def position(self) -> Value:
         return POSITION * 1 + self.first
 
-    def step(self, job: Job | None = None, opening: Builder | None = None) -> None:
-        """Ends a step, whose last part is `job`."""
+    def phase(self, job: Job | None = None, opening: Builder | None = None) -> None:
+        """Ends a phase, whose last part is `job`."""
         self.opening = opening
         if job:
             job.layer = self.layer
@@ -80,7 +80,7 @@ class Lowering:
         self.tokens = self.port_tokens = 1
 
     def lay_out(self, operations: list[Operation]) -> None:
-        """Before any step, since the reader of codes and the writer of a product say how they lie."""
+        """Before any phase, since the reader of codes and the writer of a product say how they lie."""
         g = self.geometry
         queries = {operation.query for operation in operations if isinstance(operation, Attend)}
         matrices = [self.dram.matrices[operation] for operation in operations if isinstance(operation, Linear)]
@@ -117,7 +117,7 @@ class Lowering:
         scales, size = start + layout.tiles * layout.tile_bytes, layout.tiles * self.geometry.cols * FLOAT_BYTES
         vectors = tuple(scales + index * size for index in range(shape.vectors))
         operands = Operands(self.codes[linear.input], self.floats[linear.outputs[0]], start, layout.tile_bytes, vectors)
-        self.step(product_job(shape, operands, self.geometry, self.opening))
+        self.phase(product_job(shape, operands, self.geometry, self.opening))
 
     def rowwise(self, rowwise: Rowwise) -> None:
         g, nodes = self.geometry, nodes_of(rowwise.roots)
@@ -129,7 +129,7 @@ class Lowering:
         in_dram: dict[Formula, Value] = {
             node: self.dram.places[node].at(self.round) for node in nodes if isinstance(node, Vector)
         }
-        self.step(*rowwise_job(Rows(self.rows, heads, width, outputs, views, in_dram), g))
+        self.phase(*rowwise_job(Rows(self.rows, heads, width, outputs, views, in_dram), g))
 
     def load(self, tensor: Tensor, start: Value, first: Value, sequence_tokens: int) -> None:
         """From a dense array at `start`, in which sequences are `sequence_tokens` apart."""
@@ -140,7 +140,7 @@ class Lowering:
         with self.builder.loop(sequence):
             address = (sequence * sequence_tokens + first) * token + start
             self.transfer(machine.Load, view.area, address, view.at(sequence * self.tokens).start, **fields)
-        self.step()
+        self.phase()
 
     def send(self, tensor: Tensor) -> None:
         g, view, row = self.geometry, self.floats[tensor], tensor.width * FLOAT_BYTES
@@ -151,11 +151,11 @@ class Lowering:
             if length and width:
                 addresses = start + first * piece, view.start + first * g.slot_words
                 self.transfer(machine.Save, view.area, *addresses, length=length, width=width, **fields)
-        self.step()
+        self.phase()
 
     def transfer(self, kind: type[machine.Transfer], area: Area, dram: Value, buffer: Value, **fields: Any) -> None:
         transfer(self.builder, kind, Region(area), self.geometry, dram, buffer=buffer, layer=self.layer, **fields)
 
-    def take_steps(self) -> list[Node]:
+    def take_phases(self) -> list[Node]:
         nodes, self.builder = self.builder.nodes, Builder([])
         return nodes

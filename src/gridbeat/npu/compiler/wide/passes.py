@@ -17,7 +17,7 @@ from gridbeat.npu.compiler.place import Placement, Staging, local_capacities, lo
 from gridbeat.npu.compiler.prefetch import Passage
 from gridbeat.npu.compiler.synchronise import synchronise_in_turns
 from gridbeat.npu.compiler.wide.dram import DramMap
-from gridbeat.npu.compiler.wide.lowering import MORE_BLOCKS, POSITION, Extent
+from gridbeat.npu.compiler.wide.lowering import MORE_BLOCKS, POSITION, Coverage
 from gridbeat.npu.compiler.wide.sections import Section, areas_of, layer_names, plan_sections
 from gridbeat.npu.graph import Array
 from gridbeat.npu.graph.wide import Receive, Send
@@ -54,28 +54,28 @@ def _encoded(instructions: tuple[machine.Instruction, ...]) -> Array:
     return np.frombuffer(machine.encode(instructions), np.uint8)
 
 
-def compile_wide(dram: DramMap, extent: Extent) -> Relocatable:
-    sections, spilt_bytes = plan_sections(dram, extent)
+def compile_wide(dram: DramMap, coverage: Coverage) -> Relocatable:
+    sections, spilt_bytes = plan_sections(dram, coverage)
     placement = _place(sections, dram.geometry)
     # Programs that share a cache must agree on where the code ends.
     placement.code_bytes = dram.code_bytes if dram.graph.causal else 0
     try:
         code = _encode(sections, placement, dram.geometry)
     except FitError:
-        # A loop must lie in the program memory whole. Single steps are fetched as they come.
+        # A loop must lie in the program memory whole. Single phases are fetched as they come.
         code = _encode([each for section in sections for each in section.unrolled()], placement, dram.geometry)
     assert code.size == placement.code_bytes or not dram.graph.causal, "the code has outgrown its room"
-    return Relocatable(code, _assemble(dram, extent, code, spilt_bytes))
+    return Relocatable(code, _assemble(dram, coverage, code, spilt_bytes))
 
 
 def _lives(sections: list[Section]) -> dict[Area, tuple[int, int]]:
-    """The first and the last step that need each area. What a block takes from outside lasts all its rounds."""
+    """The first and the last phase that need each area. What a block takes from outside lasts all its rounds."""
     lives: dict[Area, tuple[int, int]] = {}
     now = 0
     for section in sections:
-        first, last = now, now + len(section.steps) - 1
-        for step in section.steps:
-            for area in areas_of(step):
+        first, last = now, now + len(section.phases) - 1
+        for phase in section.phases:
+            for area in areas_of(phase):
                 born, needed = lives.get(area, (now, now))
                 lives[area] = born, max(needed, last if born < first and section.axis.count > 1 else now)
             now += 1
@@ -92,7 +92,7 @@ def _place(sections: list[Section], g: Geometry) -> Placement:
         claims.append(Claim(start, start + area.extent, *life))
         placement.addresses[area.base] = start
     capacities = local_capacities(g)
-    for op in ops_of([node for section in sections for step in section.steps for node in step]):
+    for op in ops_of([node for section in sections for phase in section.phases for node in phase]):
         for ring in (region.area for region in op.writes if isinstance(region.area, Ring)):
             if ring.space is Space.BUFFER:
                 placement.stagings[ring] = Staging(ring.stages, ring.size)
@@ -104,14 +104,14 @@ def _place(sections: list[Section], g: Geometry) -> Placement:
 
 
 def _encode(sections: list[Section], placement: Placement, geometry: Geometry) -> Code:
-    """Each passage starts by fetching the next, and the wait that ends its first step covers that too."""
+    """Each passage starts by fetching the next, and the wait that ends its first phase covers that too."""
     units = [Unit(0, [Op(machine.Wait, {})], [])]
     for section in sections:
-        for steps in [section.steps] if section.axis.count > 1 else [[step] for step in section.steps]:
-            builder, wait = Builder([]), steps[0][-1]
+        for phases in [section.phases] if section.axis.count > 1 else [[phase] for phase in section.phases]:
+            builder, wait = Builder([]), phases[0][-1]
             assert isinstance(wait, Op) and wait.layer is not None
             with builder.loop(section.axis):
-                builder.nodes += (node for step in steps for node in step)
+                builder.nodes += (node for phase in phases for node in phase)
             units.append(Unit(wait.layer, builder.nodes, []))
     units[-1].body.append(Op(machine.Wait, {"halt": True}))
     placement.passages = [Passage([unit], fetch=Op(machine.Fetch, {})) for unit in units]
@@ -121,12 +121,12 @@ def _encode(sections: list[Section], placement: Placement, geometry: Geometry) -
     return encode(placement, synchronise_in_turns(placement), geometry)
 
 
-def _assemble(dram: DramMap, extent: Extent, code: Code, spilt_bytes: int) -> Binary:
-    graph, real, tokens = dram.graph, np.dtype(np.float32), extent.tokens * extent.pieces
+def _assemble(dram: DramMap, coverage: Coverage, code: Code, spilt_bytes: int) -> Binary:
+    graph, real, tokens = dram.graph, np.dtype(np.float32), coverage.tokens * coverage.pieces
     inputs: dict[str, Placed] = {}
     outputs: dict[str, Placed] = {}
-    for block in (*graph.blocks, *[graph.head] * (extent.wanted != "none")):
-        count = 1 if block is graph.head and extent.wanted == "last" else tokens
+    for block in (*graph.blocks, *[graph.head] * (coverage.wanted != "none")):
+        count = 1 if block is graph.head and coverage.wanted == "last" else tokens
         for operation in block.operations:
             if isinstance(operation, Receive | Send):
                 ports, tensor = (

@@ -5,7 +5,7 @@ from typing import Any
 
 from gridbeat.npu import machine
 from gridbeat.npu.compiler.nest import Axis, Builder, Expression, Job, Region, Space, Value
-from gridbeat.npu.compiler.wide.jobs import Source, Term, WideJob, constant, float_pieces, transfer
+from gridbeat.npu.compiler.wide.jobs import FloatSource, FloatTerm, WideJob, constant, float_pieces, transfer
 from gridbeat.npu.compiler.wide.product_plan import (
     BUFFER_SHARE,
     ProductPlan,
@@ -189,42 +189,43 @@ class _Nest:
             packed=self._shape.packed,
         )
 
-    def _fill_scales(self) -> tuple[list[Source], list[Source]]:
+    def _fill_scales(self) -> tuple[list[FloatSource], list[FloatSource]]:
         """The floats of each output, and of each row."""
         b, plan, operands, entry = self.builder, self._plan, self._operands, 0
         by_output, by_row = [], []
         for index in range(self._shape.vectors):
             source = self._vectors.start + index * plan.groups * plan.tiles * tile_words(self._geometry)
             at = b.fill_inbox(entry, Region(self._vectors), source, plan.tiles, share=Offset.SOURCE_2)
-            by_output.append(Source(Origin.INBOX, at, tile=1))
+            by_output.append(FloatSource(Origin.INBOX, at, tile=1))
             entry += plan.tiles
         for view in filter(None, (operands.codes.scales, operands.ceilings)):
             rows = plan.blocks * plan.rows if view.token_stride else 1
             b.apart(plan.member_rows * view.token_stride)
             at = b.fill_inbox(entry, Region(view.area), view.at(self._sweep * rows).start, rows)
-            by_row.append(Source(Origin.INBOX, at, plan.rows, 1) if rows > 1 else Source(Origin.INBOX, at))
+            by_row.append(FloatSource(Origin.INBOX, at, plan.rows, 1) if rows > 1 else FloatSource(Origin.INBOX, at))
             entry += rows
         return by_output, by_row
 
-    def _scale(self, by_output: list[Source], by_row: list[Source]) -> None:
+    def _scale(self, by_output: list[FloatSource], by_row: list[FloatSource]) -> None:
         b, plan, digits, output = self.builder, self._plan, self._shape.digits, self._operands.output
         row_scale, *ceiling = by_row
         steps: dict[str, Any] = {"blocks": plan.blocks, "rows": plan.rows, "tiles": plan.tiles}
 
-        def mapped(term: Term, place: int = 0) -> Source:
+        def mapped(term: FloatTerm, place: int = 0) -> FloatSource:
             target = place * plan.blocks * plan.rows * plan.tiles
             b.operate(machine.Map, term, self._sums, target=target, **steps)
-            return Source(Origin.SCRATCH, target, plan.rows * plan.tiles, plan.tiles, 1)
+            return FloatSource(Origin.SCRATCH, target, plan.rows * plan.tiles, plan.tiles, 1)
 
-        value = Source(Origin.SUMS, self._sums.start, plan.tiles * self._lines, digits, self._lines)
+        value = FloatSource(Origin.SUMS, self._sums.start, plan.tiles * self._lines, digits, self._lines)
         if digits > 1:
-            value = mapped(Term(value._replace(at=value.at + 1), c=mapped(Term(value, constant(ELEMENT.count)))))
-        term = Term(value, row_scale)
+            high = mapped(FloatTerm(value, constant(ELEMENT.count)))
+            value = mapped(FloatTerm(value._replace(at=value.at + 1), c=high))
+        term = FloatTerm(value, row_scale)
         if ceiling:
             scale, bias = by_output
-            term = Term(mapped(term), scale, mapped(Term(bias, c=ceiling[0]), place=1), Join.MINIMUM)
+            term = FloatTerm(mapped(term), scale, mapped(FloatTerm(bias, c=ceiling[0]), place=1), Join.MINIMUM)
         elif by_output:
-            term = Term(mapped(term), by_output[0], by_output[1] if len(by_output) > 1 else constant(0))
+            term = FloatTerm(mapped(term), by_output[0], by_output[1] if len(by_output) > 1 else constant(0))
         first_tile = self._round * (plan.groups * plan.tiles * tile_words(self._geometry))
         target = output.at(self._sweep * (plan.blocks * plan.rows)).start + first_tile
         strides = {"block_stride": plan.rows * output.token_stride, "row_stride": output.token_stride}

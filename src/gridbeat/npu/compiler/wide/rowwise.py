@@ -13,7 +13,7 @@ from gridbeat.errors import FitError
 from gridbeat.npu import machine
 from gridbeat.npu.compiler.nest import Axis, Builder, Expression, Job, Loop, Region, Space, Value
 from gridbeat.npu.compiler.plan.search import balanced
-from gridbeat.npu.compiler.wide.jobs import Source, Term, WideJob, constant, float_pieces, transfer
+from gridbeat.npu.compiler.wide.jobs import FloatSource, FloatTerm, WideJob, constant, float_pieces, transfer
 from gridbeat.npu.compiler.wide.views import CodeView, FloatView, dealt, tile_words
 from gridbeat.npu.graph.floats import Function
 from gridbeat.npu.graph.wide import Coded, Formula, Tensor, Vector
@@ -108,7 +108,7 @@ def _roots(reductions: Iterable[Reduced], outputs: Iterable[Output]) -> list[For
     return [*(node.operand for node in reductions), *(each.formula for each in outputs)]
 
 
-class Piece(NamedTuple):
+class Portion(NamedTuple):
     """What the instructions take at a time."""
 
     tokens: int = 1
@@ -117,17 +117,17 @@ class Piece(NamedTuple):
 
 
 class _Nest:
-    def __init__(self, rows: Rows, piece: Piece, whole_rows: bool, geometry: Geometry) -> None:
+    def __init__(self, rows: Rows, portion: Portion, whole_rows: bool, geometry: Geometry) -> None:
         self._rows, self._whole_rows, self._geometry = rows, whole_rows, geometry
         members, self._share = dealt(rows.tokens, geometry)
         self._tiles = tiles = ceil_div(rows.width, geometry.cols)
         resident = rows.same_for_all if whole_rows else []
         self.builder = b = WideJob(geometry, members, inbox_stage=_inbox_stage(len(resident) * tiles))
         self._views = dict(rows.views)
-        self._token, self._head = Axis(ceil_div(self._share, piece.tokens)), Axis(rows.heads // piece.heads)
-        self._chunk = Axis(ceil_div(tiles, piece.tiles), more=rows.more)
-        self._full = self._piece = piece
-        self._known: dict[Formula, Source] = {}
+        self._token, self._head = Axis(ceil_div(self._share, portion.tokens)), Axis(rows.heads // portion.heads)
+        self._chunk = Axis(ceil_div(tiles, portion.tiles), more=rows.more)
+        self._full = self._portion = portion
+        self._known: dict[Formula, FloatSource] = {}
         self._pending: list[Formula] = []
         """What is still to be reduced or emitted."""
         self._slots: dict[Formula, int] = {}
@@ -145,12 +145,12 @@ class _Nest:
             b.nodes.append(Loop(Axis(1), 0, 1, self.opening.nodes))
             self._fill(resident, stays=True)
             self._resident = self._known
-            for tokens, _ in b.chunks(self._token, self._share, piece.tokens):
+            for tokens, _ in b.chunks(self._token, self._share, portion.tokens):
                 with b.loop(self._head):
-                    self._piece = piece._replace(tokens=tokens)
-                    self._work_on_piece()
+                    self._portion = portion._replace(tokens=tokens)
+                    self._work_on_portion()
 
-    def _work_on_piece(self) -> None:
+    def _work_on_portion(self) -> None:
         b, rows, ragged = self.builder, self._rows, self._rows.width % self._geometry.cols
         self._known, self._slots, self.by_row = dict(self._resident), {}, 0
         self._pending = [root for each in rows.passes for root in _roots(*each)]
@@ -172,21 +172,21 @@ class _Nest:
                     self._emit(output, 0)
 
     def _pass_in_chunks(
-        self, needed: list[Formula], totals: dict[Reduced, Source], outputs: list[Output], ragged: int
+        self, needed: list[Formula], totals: dict[Reduced, FloatSource], outputs: list[Output], ragged: int
     ) -> None:
         b = self.builder
         for tiles, is_last in b.chunks(self._chunk, self._tiles, self._full.tiles, split_last=bool(ragged)):
-            self._piece, self._slots, self._pending = self._piece._replace(tiles=tiles), {}, _roots(totals, outputs)
+            self._portion, self._slots, self._pending = self._portion._replace(tiles=tiles), {}, _roots(totals, outputs)
             self._known = {node: known for node, known in self._known.items() if node not in self._rows.by_channel}
             with b.stage(b.inbox):
                 self._fill(needed)
                 self._pass(totals, outputs, ragged * is_last)
 
-    def _pass(self, totals: dict[Reduced, Source], outputs: list[Output], channels: int) -> None:
+    def _pass(self, totals: dict[Reduced, FloatSource], outputs: list[Output], channels: int) -> None:
         for index, (node, result) in enumerate(totals.items()):
-            total = index * self._piece.tokens * self._piece.heads
+            total = index * self._portion.tokens * self._portion.heads
             fields = {"target": result.at, "reduction": node.reduction, "total": total, "keep": self._chunk * 1}
-            self._operate(machine.Reduce, self._term(node.operand), self._piece.tiles, channels=channels, **fields)
+            self._operate(machine.Reduce, self._term(node.operand), self._portion.tiles, channels=channels, **fields)
             self._pending.remove(node.operand)
         for output in outputs:
             self._emit(output, channels)
@@ -197,12 +197,12 @@ class _Nest:
         return at.start + self._chunk * (self._full.tiles * tile_stride)
 
     def _fill(self, nodes: list[Formula], stays: bool = False) -> None:
-        entry, tiles, tile = 0, self._piece.tiles, tile_words(self._geometry)
+        entry, tiles, tile = 0, self._portion.tiles, tile_words(self._geometry)
         for node in nodes:
             if isinstance(node, Tensor | Vector):
                 view = self._views[node]
-                tokens = self._piece.tokens if view.token_stride else 1
-                heads = self._piece.heads if view.head_stride else 1
+                tokens = self._portion.tokens if view.token_stride else 1
+                heads = self._portion.heads if view.head_stride else 1
                 self.builder.apart(self._share * view.token_stride)
                 source = self._start(view, tile)
                 if heads == 1 or view.head_stride == tiles * tile:
@@ -212,31 +212,31 @@ class _Nest:
                 at = self.builder.fill_inbox(
                     entry, Region(view.area), source, run, stays, runs=runs, run_stride=run_stride
                 )
-                self._known[node] = Source(Origin.INBOX, at, heads * tiles * (tokens > 1), tiles * (heads > 1), 1)
+                self._known[node] = FloatSource(Origin.INBOX, at, heads * tiles * (tokens > 1), tiles * (heads > 1), 1)
                 entry += runs * run
 
     def _emit(self, output: Output, channels: int) -> None:
         term, view = self._term(output.formula), output.view
-        tiles, tile_stride = (1, 0) if output.one_for_row else (self._piece.tiles, output.tile_stride)
+        tiles, tile_stride = (1, 0) if output.one_for_row else (self._portion.tiles, output.tile_stride)
         strides = {"block_stride": view.token_stride, "row_stride": view.head_stride, "tile_stride": tile_stride}
         fields = {"target": self._start(view, tile_stride), "digits": output.digits, "channels": channels}
         self.builder.apart(self._share * view.token_stride)
         self._operate(machine.Emit, term, tiles, output=Region(view.area), **strides, **fields)
 
-    def _operate(self, kind: type[machine.Floating], term: Term, tiles: int, **fields: Any) -> None:
-        self.builder.operate(kind, term, blocks=self._piece.tokens, rows=self._piece.heads, tiles=tiles, **fields)
+    def _operate(self, kind: type[machine.Floating], term: FloatTerm, tiles: int, **fields: Any) -> None:
+        self.builder.operate(kind, term, blocks=self._portion.tokens, rows=self._portion.heads, tiles=tiles, **fields)
 
-    def _claim(self, node: Formula) -> Source:
+    def _claim(self, node: Formula) -> FloatSource:
         """Room in the scratch: from its start for values by channel, and from its end for the others."""
-        tokens, heads, tiles = self._piece
+        tokens, heads, tiles = self._portion
         if node in self._rows.by_channel:
             taken = self._slots_in_use()
             slot = self._slots[node] = next(slot for slot in itertools.count() if slot not in taken)
-            source = Source(Origin.SCRATCH, slot * tokens * heads * tiles, heads * tiles, tiles, 1)
+            source = FloatSource(Origin.SCRATCH, slot * tokens * heads * tiles, heads * tiles, tiles, 1)
             self.by_channel = max(self.by_channel, slot + 1)
         else:
             self.by_row += 1
-            source = Source(Origin.SCRATCH, FLOAT_ENTRIES - self.by_row * tokens * heads, heads, 1)
+            source = FloatSource(Origin.SCRATCH, FLOAT_ENTRIES - self.by_row * tokens * heads, heads, 1)
         self._known[node] = source
         return source
 
@@ -249,25 +249,25 @@ class _Nest:
                 waiting += () if node in self._known else node.operands
         return {slot for node, slot in self._slots.items() if node in reached}
 
-    def _value(self, node: Formula) -> Source:
+    def _value(self, node: Formula) -> FloatSource:
         if isinstance(node, Number):
             return constant(node.value)
         if node not in self._known:
             function, inner = (node.function, node.operand) if isinstance(node, Applied) else (Function.NONE, node)
-            term, tiles = self._term(inner), self._piece.tiles if node in self._rows.by_channel else 1
+            term, tiles = self._term(inner), self._portion.tiles if node in self._rows.by_channel else 1
             self._operate(machine.Map, term, tiles, target=self._claim(node).at, function=function)
         return self._known[node]
 
-    def _term(self, node: Formula) -> Term:
+    def _term(self, node: Formula) -> FloatTerm:
         """As much of the node as one step works out. That rounds just as its parts would apart."""
         if self._is_open_product(node):
             left, right = node.operands
-            return Term(self._value(left), self._value(right))
+            return FloatTerm(self._value(left), self._value(right))
         if isinstance(node, Joined) and node not in self._known:
             first, second = sorted(node.operands, key=lambda each: not self._is_open_product(each))
-            product = self._term(first) if self._is_open_product(first) else Term(self._value(first))
+            product = self._term(first) if self._is_open_product(first) else FloatTerm(self._value(first))
             return product._replace(c=self._value(second), join=node.join)
-        return Term(self._value(node))
+        return FloatTerm(self._value(node))
 
     def _is_open_product(self, node: Formula) -> bool:
         return isinstance(node, Product) and node not in self._known
@@ -277,9 +277,9 @@ def _inbox_stage(resident: int) -> int:
     return (FLOAT_ENTRIES - resident) // 2
 
 
-def _largest_piece(rows: Rows, whole_rows: bool, geometry: Geometry) -> Piece | None:
+def _largest_portion(rows: Rows, whole_rows: bool, geometry: Geometry) -> Portion | None:
     tiles = ceil_div(rows.width, geometry.cols)
-    trial = _Nest(rows, Piece(tiles=tiles), whole_rows, geometry)
+    trial = _Nest(rows, Portion(tiles=tiles), whole_rows, geometry)
     resident = rows.same_for_all if whole_rows else []
     inputs = [rows.views.get(x) for x in rows.nodes if isinstance(x, Tensor | Vector) and x not in resident]
     strides = [(view.token_stride, view.head_stride) if view else (0, 0) for view in inputs]
@@ -299,19 +299,19 @@ def _largest_piece(rows: Rows, whole_rows: bool, geometry: Geometry) -> Piece | 
 
     if not fits(1, 1, tiles):
         chunk = most(size for size in range(min(tiles, FLOAT_ENTRIES), 0, -1) if fits(1, 1, size))
-        return Piece(tiles=balanced(tiles, chunk)) if chunk and not whole_rows and rows.more is None else None
+        return Portion(tiles=balanced(tiles, chunk)) if chunk and not whole_rows and rows.more is None else None
     heads = most(size for size in range(rows.heads, 0, -1) if rows.heads % size == 0 and fits(1, size, tiles))
     share = dealt(rows.tokens, geometry)[1]
     if heads > 1 and any(by_head not in (0, tiles * tile_words(geometry)) for _, by_head in strides):
-        return Piece(1, heads, tiles)  # a fill has loops for only two of tokens, heads and tiles
+        return Portion(1, heads, tiles)  # a fill has loops for only two of tokens, heads and tiles
     tokens = most(size for size in range(share, 0, -1) if fits(size, heads, tiles))
-    return Piece(balanced(share, tokens), heads, tiles)
+    return Portion(balanced(share, tokens), heads, tiles)
 
 
 def rowwise_job(rows: Rows, geometry: Geometry) -> tuple[Job, Builder]:
     """And the place in it from which DRAM is idle."""
     for whole_rows in (True, False) if rows.more is None else (False,):
-        if piece := _largest_piece(rows, whole_rows, geometry):
-            nest = _Nest(rows, piece, whole_rows, geometry)
+        if portion := _largest_portion(rows, whole_rows, geometry):
+            nest = _Nest(rows, portion, whole_rows, geometry)
             return nest.builder.job, nest.opening
     raise FitError("a formula has more values than the float units' memories hold")

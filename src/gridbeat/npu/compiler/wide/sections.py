@@ -1,4 +1,4 @@
-"""A program's top level: for each block, or each stretch between two attentions, a loop around its steps."""
+"""A program's top level: for each block, or each stretch between two attentions, a loop around its phases."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ from gridbeat.npu.compiler.nest import (
 from gridbeat.npu.compiler.wide.attention import attend, remember
 from gridbeat.npu.compiler.wide.dram import DramMap
 from gridbeat.npu.compiler.wide.jobs import transfer
-from gridbeat.npu.compiler.wide.lowering import Extent, Lowering
+from gridbeat.npu.compiler.wide.lowering import Coverage, WideLowering
 from gridbeat.npu.graph.wide import (
     Attend,
     Block,
@@ -36,18 +36,18 @@ from gridbeat.npu.graph.wide import (
 )
 from gridbeat.npu.machine.geometry import ceil_div, round_up
 
-Step = list[Node]
+Phase = list[Node]
 
 
 @dataclass
 class Section:
     axis: Axis
-    steps: list[Step]
+    phases: list[Phase]
 
     def unrolled(self) -> "Iterator[Section]":
         for round_ in range(self.axis.count):
-            for step in self.steps:
-                yield Section(Axis(1), [[_in_round(node, self.axis, round_) for node in step]])
+            for phase in self.phases:
+                yield Section(Axis(1), [[_in_round(node, self.axis, round_) for node in phase]])
 
 
 def _in_round(node: Node, axis: Axis, round_: int) -> Node:
@@ -64,11 +64,11 @@ def _in_round(node: Node, axis: Axis, round_: int) -> Node:
     return node
 
 
-def areas_of(step: Step, written: bool | None = None) -> dict[Area, None]:
+def areas_of(phase: Phase, written: bool | None = None) -> dict[Area, None]:
     """Those in the buffer that it reads, writes, or with None, does either to."""
     regions = (
         region
-        for op in ops_of(step)
+        for op in ops_of(phase)
         for region in (*(() if written else op.reads), *(() if written is False else op.writes))
     )
     return {region.area: None for region in regions if region.area.space is Space.BUFFER}
@@ -78,7 +78,7 @@ def layer_names(graph: WideGraph) -> tuple[str, ...]:
     return tuple(dict.fromkeys(layer.name for block in (*graph.blocks, graph.head) for layer in block.layers))
 
 
-def _lower(lowering: Lowering, operation: Operation) -> Step:
+def _lower(lowering: WideLowering, operation: Operation) -> Phase:
     places = lowering.dram.places
     match operation:
         case Receive(tensor):
@@ -95,14 +95,16 @@ def _lower(lowering: Lowering, operation: Operation) -> Step:
             remember(lowering, cache)
         case Attend():
             attend(lowering, operation)
-    return lowering.take_steps()
+    return lowering.take_phases()
 
 
-def plan_sections(dram: DramMap, extent: Extent) -> tuple[list[Section], int]:
+def plan_sections(dram: DramMap, coverage: Coverage) -> tuple[list[Section], int]:
     """And the bytes of DRAM past the map's in which tensors wait."""
     graph, names = dram.graph, layer_names(dram.graph)
-    piece, sections = Axis(extent.pieces), list[Section]()
-    lowering = Lowering(dram, extent.tokens, extent.tokens * extent.pieces, extent.key_blocks, piece * extent.tokens)
+    piece, sections = Axis(coverage.pieces), list[Section]()
+    lowering = WideLowering(
+        dram, coverage.tokens, coverage.tokens * coverage.pieces, coverage.key_blocks, piece * coverage.tokens
+    )
 
     def lower(blocks: tuple[Block, ...]) -> None:
         lowering.lay_out([operation for block in blocks for operation in block.operations])
@@ -117,15 +119,15 @@ def plan_sections(dram: DramMap, extent: Extent) -> tuple[list[Section], int]:
                     # Every piece's keys must be in the cache before the first piece attends.
                     if isinstance(operation, Attend) and not graph.causal:
                         sections.append(Section(piece, []))
-                    sections[-1].steps.append(_lower(lowering, operation))
+                    sections[-1].phases.append(_lower(lowering, operation))
 
     lower(graph.blocks)
-    if extent.wanted == "last":
+    if coverage.wanted == "last":
         lowering.keep_last_tokens()
-    if extent.wanted != "none":
+    if coverage.wanted != "none":
         lower((graph.head,))
-    sections = [section for section in sections if section.steps]
-    return sections, _spill(sections, piece, dram) if extent.pieces > 1 else 0
+    sections = [section for section in sections if section.phases]
+    return sections, _spill(sections, piece, dram) if coverage.pieces > 1 else 0
 
 
 def _spill(sections: list[Section], piece: Axis, dram: DramMap) -> int:
@@ -134,50 +136,50 @@ def _spill(sections: list[Section], piece: Axis, dram: DramMap) -> int:
     writers: dict[Area, Section] = {}
     addresses: dict[Area, Expression] = {}
 
-    def move(kind: type[machine.Transfer], area: Area, steps: list[Step]) -> None:
-        """A part of it beside each step's last job."""
-        size = round_up(ceil_div(area.size, len(steps)), g.dram_alignment // g.word_bytes)
-        for step, first in zip(steps, range(0, area.size, size), strict=False):
-            builder, wait = Builder([]), _wait_of(step)
+    def move(kind: type[machine.Transfer], area: Area, phases: list[Phase]) -> None:
+        """A part of it beside each phase's last job."""
+        size = round_up(ceil_div(area.size, len(phases)), g.dram_alignment // g.word_bytes)
+        for phase, first in zip(phases, range(0, area.size, size), strict=False):
+            builder, wait = Builder([]), _wait_of(phase)
             fields = {"buffer": area.start + first, "length": min(size, area.size - first), "width": g.word_bytes}
             transfer(builder, kind, Region(area), g, addresses[area] + first * g.word_bytes, layer=wait.layer, **fields)
-            step[-2:-2] = builder.nodes
+            phase[-2:-2] = builder.nodes
 
-    def save(area: Area, steps: list[Step]) -> None:
-        written = max(index for index, step in enumerate(steps) if area in areas_of(step, written=True))
-        if not (beside := list(filter(_leaves_dram_idle, steps[written + 1 :]))):
-            steps.append([_wait_of(steps[-1])])
-            beside = steps[-1:]
+    def save(area: Area, phases: list[Phase]) -> None:
+        written = max(index for index, phase in enumerate(phases) if area in areas_of(phase, written=True))
+        if not (beside := list(filter(_leaves_dram_idle, phases[written + 1 :]))):
+            phases.append([_wait_of(phases[-1])])
+            beside = phases[-1:]
         move(machine.Save, area, beside)
 
-    def load(area: Area, steps: list[Step]) -> None:
-        read = next(index for index, step in enumerate(steps) if area in areas_of(step))
-        if not (beside := list(filter(_leaves_dram_idle, steps[:read]))):
-            steps[read:read] = beside = [[_wait_of(steps[read])]]
+    def load(area: Area, phases: list[Phase]) -> None:
+        read = next(index for index, phase in enumerate(phases) if area in areas_of(phase))
+        if not (beside := list(filter(_leaves_dram_idle, phases[:read]))):
+            phases[read:read] = beside = [[_wait_of(phases[read])]]
         move(machine.Load, area, beside)
 
     for section in sections:
-        nodes = [node for step in section.steps for node in step]
+        nodes = [node for phase in section.phases for node in phase]
         for area in [area for area in areas_of(nodes, written=False) if area in writers]:
             if area not in addresses:
                 stride = round_up(area.size * g.word_bytes, g.dram_alignment)
                 addresses[area], size = piece * stride + dram.size + size, size + piece.count * stride
-                save(area, writers[area].steps)
-            load(area, section.steps)
+                save(area, writers[area].phases)
+            load(area, section.phases)
         writers |= dict.fromkeys(areas_of(nodes, written=True), section)
     return size + 2 * g.dram_alignment
 
 
-def _leaves_dram_idle(step: Step) -> bool:
+def _leaves_dram_idle(phase: Phase) -> bool:
     """Whether it ends in a job that waits for no load."""
-    if len(step) < 2 or not isinstance(step[-2], Job):
+    if len(phase) < 2 or not isinstance(phase[-2], Job):
         return False
-    ops = list(ops_of(step[-2].body))
+    ops = list(ops_of(phase[-2].body))
     loaded = {region.area for op in ops if op.kind is machine.Load for region in op.writes}
     return not any(region.area in loaded for op in ops for region in op.reads)
 
 
-def _wait_of(step: Step) -> Op:
+def _wait_of(phase: Phase) -> Op:
     """A copy of the one that ends it."""
-    assert isinstance(step[-1], Op)
-    return replace(step[-1])
+    assert isinstance(phase[-1], Op)
+    return replace(phase[-1])

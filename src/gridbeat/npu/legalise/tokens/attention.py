@@ -10,7 +10,7 @@ from gridbeat.npu.frontend.actions import Permute
 from gridbeat.npu.frontend.network import Network, Shape, Unsupported
 from gridbeat.npu.graph import Array
 from gridbeat.npu.legalise.tokens.expressions import Attention
-from gridbeat.npu.legalise.tokens.masks import Mask, Step, Trials
+from gridbeat.npu.legalise.tokens.masks import Mask, Masking, Trials
 from gridbeat.npu.legalise.tokens.views import View, compact, distinct_rows
 
 
@@ -36,13 +36,13 @@ class Scores:
     keys: View
     shape: Shape
     gain: float = 1.0
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Masking, ...] = ()
     reads: tuple[str, ...] = ()
     stage: Literal["scores", "weights", "is not a number"] = "scores"
     name: str = ""
     """Of its softmax."""
 
-    def then(self, step: Step, *reads: str) -> "Scores":
+    def then(self, step: Masking, *reads: str) -> "Scores":
         if self.stage != "scores":
             raise Unsupported("its weights are changed after the softmax")
         return replace(self, steps=(*self.steps, step), reads=(*self.reads, *reads))

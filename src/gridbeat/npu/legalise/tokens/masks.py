@@ -19,7 +19,7 @@ from gridbeat.npu.graph.wide import recipes
 from gridbeat.npu.graph.wide.operations import HIDDEN
 from gridbeat.npu.quantise.masks import MASKED
 
-Step = Callable[[Array, Callable[[str], Array]], Array]
+Masking = Callable[[Array, Callable[[str], Array]], Array]
 """From what has been added to the scores so far, and the network's values by name."""
 TRIALS = 3
 ROUNDING = 1e-3
@@ -63,7 +63,7 @@ class Trials:
 class Mask:
     network: Network
     name: str
-    steps: tuple[Step, ...]
+    steps: tuple[Masking, ...]
     reads: list[str]
     """The values that are not constants."""
     lead: tuple[int, ...]
