@@ -24,5 +24,5 @@ lint: .venv/.development
 	touch $@
 
 .venv/.development: .venv/.runtime
-	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e '.[dev,synth,cluster,torch,language]'
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e '.[dev,synth,soc,cluster,torch,language]'
 	touch $@

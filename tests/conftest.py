@@ -32,6 +32,11 @@ def icarus():
 
 
 @pytest.fixture(scope="session")
+def riscv_gcc():
+    return find_program("riscv64-unknown-elf-gcc")
+
+
+@pytest.fixture(scope="session")
 def chromium():
     return find_program("chromium")
 

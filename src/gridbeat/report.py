@@ -179,6 +179,15 @@ class Quality(BaseModel):
     top1_agreement: float
 
 
+class SocReport(BaseModel):
+    """A run on the simulated RISC-V system. Cycles are totals over the samples, like the report's own."""
+
+    measured_cycles: int
+    """By the chip's counter."""
+    processor_cycles: int
+    """From each call of the runtime to its return."""
+
+
 class Report(BaseModel):
     format: Literal[1] = 1
     model: str
@@ -205,6 +214,7 @@ class Report(BaseModel):
     layers: list[LayerReport] = []
     spiking: SpikingReport | None = None
     generation: Generation | None = None
+    soc: SocReport | None = None
     quality: Quality | None = None
     advice: list[Advice] = []
     notes: list[str] = []

@@ -15,6 +15,7 @@ PRESETS: dict[str, dict[str, object]] = {
     "tiny": {"clock_mhz": 50, **npu.PRESETS["tiny"], **spiking.PRESETS["tiny"]},
     "edge": {},
     "server": {**npu.PRESETS["server"], **spiking.PRESETS["server"]},
+    "fpga": {"clock_mhz": 50, **npu.PRESETS["fpga"], **spiking.PRESETS["tiny"]},
 }
 
 

@@ -84,3 +84,4 @@ PRESETS: dict[str, dict[str, object]] = {
         "memory.dram_bytes": 128,
     },
 }
+PRESETS["fpga"] = PRESETS["tiny"] | {"npu.processors": 1, "npu.rows": 4, "memory.buffer_kib": 32}

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from gridbeat.cli import demo, explore, hardware, language, models
+from gridbeat.cli import demo, explore, hardware, language, models, soc
 from gridbeat.cli.flags import with_groups
 from gridbeat.errors import GridbeatError, internal_error
 from gridbeat.render.words import printable
@@ -27,7 +27,7 @@ app = typer.Typer(
 )
 for _command in (
     demo.demo, models.run, language.generate, models.estimate, models.verify, models.compile,
-    explore.chip, explore.sweep, explore.search, explore.compare, hardware.rtl, hardware.synth,
+    explore.chip, explore.sweep, explore.search, explore.compare, hardware.rtl, hardware.synth, soc.soc,
 ):  # fmt: skip
     app.command()(with_groups(_command))
 

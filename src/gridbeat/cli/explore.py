@@ -23,7 +23,7 @@ MOST_IN_A_RANGE = 100_000
 
 
 def chip(
-    name: Annotated[str, typer.Argument(help="tiny, edge, server, a TOML file or a SCALE-Sim .cfg.")] = "edge",
+    name: Annotated[str, typer.Argument(help="tiny, edge, server, fpga, a TOML file or a SCALE-Sim .cfg.")] = "edge",
     settings: Settings = None,
 ) -> None:
     """Print a chip as a commented TOML file to edit."""

@@ -88,7 +88,9 @@ def assignment(text: str, flag: str, example: str) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class ChipFlags:
-    chip: Annotated[str, option("--chip", "NAME|FILE", "tiny, edge, server, a TOML file or a SCALE-Sim .cfg.")] = "edge"
+    chip: Annotated[
+        str, option("--chip", "NAME|FILE", "tiny, edge, server, fpga, a TOML file or a SCALE-Sim .cfg.")
+    ] = "edge"
     settings: Settings = None
 
     def overrides(self) -> dict[str, Any]:

@@ -34,7 +34,7 @@ def rtl(
     unit: UnitFlag = None,
     model: Annotated[Path | None, option("--model", "FILE", "Add this model's memory images and test bench.")] = None,
 ) -> None:
-    """Write the Verilog, and with --model a self-checking test bench."""
+    """Write the Verilog, and with --model a C runtime and a self-checking test bench."""
     from gridbeat.cli.job import prepare
     from gridbeat.toolchain import require_folder, write_files
 

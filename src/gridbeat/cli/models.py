@@ -48,7 +48,7 @@ def run(
         raise InputError("--vcd records the Verilog's signals; add --backend rtl")
     if reports.trace and backend not in ("sim", "rtl"):
         raise InputError(f"--trace needs cycles, and --backend {backend} counts none; leave one out")
-    with staged(_outputs(model, reports, output, vcd), _inputs(model, chip, samples)) as files:
+    with staged(_outputs(model, reports, output, vcd), files_read(model, chip, samples)) as files:
         if kind_of(model) is Kind.LANGUAGE:
             unused = {"backend": None if backend == "sim" else backend, "trace": reports.trace}
             write_result(files, result := LanguageJob(model, chip, samples, npu, spiking, **unused).run(), list)
@@ -76,7 +76,7 @@ def estimate(model: ModelFile, chip: ChipFlags, samples: SampleFlags, npu: NpuFl
     from gridbeat.report import Result
 
     api.require_npu(model)
-    with staged(asdict(reports), _inputs(model, chip, samples)) as files:
+    with staged(asdict(reports), files_read(model, chip, samples)) as files:
         if kind_of(model) is Kind.LANGUAGE:
             result = LanguageJob(model, chip, samples, npu, SpikingFlags(), trace=reports.trace).estimate()
             write_result(files, result, list)
@@ -105,7 +105,7 @@ def verify(
     from gridbeat.cli.output import progress_bar, staged, write_result
     from gridbeat.report import Span
 
-    inputs = _inputs(model, chip, samples)
+    inputs = files_read(model, chip, samples)
     with staged(_outputs(model, reports, output, None), [*inputs, vcd]) as files:
         # Waveforms are wanted most when the comparison fails, so they are kept then too.
         with staged({"vcd": vcd}, inputs) as waves, progress_bar("building and comparing") as progress:
@@ -164,5 +164,5 @@ def _outputs(model: Path, reports: ReportFlags, output: Path | None, vcd: Path |
     return {"output": output, "vcd": vcd, **asdict(reports)}
 
 
-def _inputs(model: Path, chip: ChipFlags, samples: SampleFlags) -> list[Path | None]:
+def files_read(model: Path, chip: ChipFlags, samples: SampleFlags) -> list[Path | None]:
     return [*files_of(model), samples.input, samples.calibration, Path(chip.chip) if Path(chip.chip).suffix else None]

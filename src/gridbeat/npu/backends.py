@@ -10,6 +10,7 @@ from gridbeat.chip import Chip
 from gridbeat.errors import InputError
 from gridbeat.npu.accounting import account
 from gridbeat.npu.batches import SegmentRunner, Values
+from gridbeat.npu.binary import Binary
 from gridbeat.npu.compiler import Compiled, Options, compile_segment
 from gridbeat.npu.graph import ChipSegment, Graph, HostSegment, OnChip
 from gridbeat.npu.wide_segments import CompiledWide
@@ -34,6 +35,11 @@ class Build:
             for segment in self.graph.segments
             if not isinstance(segment, HostSegment)
         }
+
+    @property
+    def binaries(self) -> dict[ChipSegment, Binary]:
+        """Of the int8 segments."""
+        return {key: compiled.binary for key, compiled in self.compiled.items() if isinstance(key, ChipSegment)}
 
     def runner(self, start: Callable[[OnChip, Values], Values]) -> SegmentRunner:
         """`start` takes the inputs of a segment's binary to its outputs."""

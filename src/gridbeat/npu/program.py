@@ -123,18 +123,23 @@ class NpuProgram:
         return Verdict(result, verilog.mismatch)
 
     def write_test_bench(self, out: Path, x: Any = None) -> list[Path]:
-        """Memory images, expected outputs and a self-checking bench for the first batch of `x`, or for seeded noise."""
-        from gridbeat.npu import bench
+        """Memory images, the C runtime, and a self-checking bench for the first batch of `x`, or for seeded noise."""
+        from gridbeat.npu import bench, runtime
 
-        samples, _ = self._take(noise(self._shaped.graph) if x is None else x, None)
-        build, cases = self._calibrated(samples), []
+        build, samples = self.build_for(noise(self._shaped.graph) if x is None else x)
+        cases = []
 
         def record(segment: OnChip, tensors: Values) -> Values:
             cases.append((build.compiled[segment].binary, tensors, build.simulate(segment, tensors)))
             return cases[-1][2]
 
         run_batch(build.graph, take_batch(build.graph, samples, 0), build.runner(record))
-        return bench.write_test_bench(out, cases)
+        return bench.write_test_bench(out, cases, runtime.c_runtime(build.graph, build.binaries))
+
+    def build_for(self, x: Any) -> tuple[Build, Values]:
+        """The compiled segments that would run these samples, and the samples by input."""
+        samples, _ = self._take(x, None)
+        return self._calibrated(samples), samples
 
     @cached_property
     def _shaped(self) -> Build:

@@ -31,6 +31,7 @@ from gridbeat.spiking.placement import place
 from gridbeat.spiking.results import Run, Tally, top_class
 from gridbeat.spiking.stimulus import Signal, Signals, Stimulus
 from gridbeat.spiking.tables import build_tables
+from gridbeat.spiking.trace import Trace
 
 if TYPE_CHECKING:
     from gridbeat.spiking.network.float_model import FloatModel
@@ -119,12 +120,17 @@ class SpikingProgram:
 
     def write_test_bench(self, out: Path, x: Any = None) -> list[Path]:
         from gridbeat.spiking.bench.export import write_bench
+        from gridbeat.spiking.runtime import c_runtime
 
         if x is None:
             random = np.random.default_rng(0)
             x = {group.name: random.random((1, BENCH_STEPS, *group.shape)) < 0.2 for group in self.inputs}
-        stimuli = map(self._encoded, self._signals(x))
-        return write_bench(Path(out), self.tables, [(each, self._simulator.run(each)) for each in stimuli])
+        runtime = c_runtime(self.network, self.tables, self.quantised.volts)
+        return write_bench(Path(out), self.tables, list(self.traces(x)), runtime)
+
+    def traces(self, x: Any) -> Iterator[tuple[Stimulus, Trace]]:
+        """Each sample as the chip takes it, and what the simulator does with it."""
+        return ((each, self._simulator.run(each)) for each in map(self._encoded, self._signals(x)))
 
     @cached_property
     def _simulator(self) -> "Simulator":

@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from gridbeat.errors import ToolError
@@ -17,6 +18,10 @@ PACKAGES = {
     "make": ("make g++", "make"),
     "c++": ("g++", "gcc"),
     "sta": ("opensta", None),
+    **{
+        f"riscv64-unknown-elf-{tool}": ("gcc-riscv64-unknown-elf", "riscv-software-src/riscv/riscv-gnu-toolchain")
+        for tool in ("gcc", "objcopy", "size")
+    },
 }
 """Each program's package in apt and in Homebrew."""
 SHOWN_LINES = 12
@@ -54,3 +59,10 @@ def run_tool(command: Sequence[object], cwd: Path | None = None, *, name: str | 
         tail = "\n".join((done.stderr.strip() or done.stdout.strip()).splitlines()[-SHOWN_LINES:])
         raise ToolError(f"{name or Path(words[0]).name} failed with status {done.returncode}:\n{tail}")
     return done.stdout
+
+
+def package_version(package: str, extra: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        raise ToolError(f"{package} is not installed; install it with `pip install 'gridbeat[{extra}]'`") from None

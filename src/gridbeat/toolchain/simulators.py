@@ -10,6 +10,7 @@ from pathlib import Path
 from gridbeat.errors import ToolError
 from gridbeat.toolchain.cache import cached
 from gridbeat.toolchain.design import Design
+from gridbeat.toolchain.files import write_files
 from gridbeat.toolchain.programs import find_program, run_tool
 
 BENCH_HEADER = Path(__file__).with_name("bench.h")
@@ -27,19 +28,34 @@ def verilate(
     design: Design, harness: Path, *, trace: bool = False, defines: Mapping[str, int | str] | None = None
 ) -> Path:
     """An executable of the design and `harness`, which may include `bench.h` and the headers beside it."""
+    find_program("verilator")  # before the slow elaboration
+    verilog = design.verilog()
+    ports = _ports(design.top, verilog.read_text())
+    bench = {"bench.v": _bench_module(design.top, ports), "bench_ports.h": _port_list(ports)}
+    return verilate_files("bench", [verilog], harness, written=bench, trace=trace, defines=defines)
+
+
+def verilate_files(
+    top: str,
+    verilog: Sequence[Path],
+    harness: Path,
+    *,
+    written: Mapping[str, str] | None = None,
+    trace: bool = False,
+    defines: Mapping[str, int | str] | None = None,
+) -> Path:
+    """The same for files of Verilog. `written` has the text of more, and of headers, which must follow from those."""
     verilator, make = find_program("verilator"), find_program("make")
-    sources = [design.verilog(), harness, BENCH_HEADER, *sorted(harness.parent.glob("*.h"))]
-    flags = [*VERILATOR_FLAGS, "--top-module", "bench", *(["--trace"] if trace else [])]
+    sources = [*verilog, harness, BENCH_HEADER, *sorted(harness.parent.glob("*.h"))]
+    flags = [*VERILATOR_FLAGS, "--top-module", top, *(["--trace"] if trace else [])]
     for name, value in (defines or {}).items():
         flags += ["-CFLAGS", f"-D{name}={value}"]
 
     def build(scratch: Path) -> Path:
         for source in sources:
             shutil.copyfile(source, scratch / source.name)
-        ports = _ports(design.top, sources[0].read_text())
-        (scratch / "bench.v").write_text(_bench_module(design.top, ports))
-        (scratch / "bench_ports.h").write_text(_port_list(ports))
-        run_tool([verilator, *flags, "bench.v", sources[0].name, harness.name], scratch)
+        files = [*(file for file in write_files(scratch, written or {}) if file.suffix == ".v"), *verilog, harness]
+        run_tool([verilator, *flags, *(file.name for file in files)], scratch)
         jobs = min(os.cpu_count() or 1, MOST_JOBS)
         try:
             run_tool([make, "-s", "-f", "Vtop.mk", f"-j{jobs}", *MAKE_FLAGS], scratch / "build")
@@ -48,7 +64,7 @@ def verilate(
             raise
         return scratch / "build" / "Vtop"
 
-    return cached(design.top, [run_tool([verilator, "--version"]), flags, MAKE_FLAGS, *sources], build)
+    return cached(verilog[0].stem, [run_tool([verilator, "--version"]), flags, MAKE_FLAGS, *sources], build)
 
 
 def _ports(top: str, verilog: str) -> list[tuple[str, str]]:

@@ -1,6 +1,6 @@
 """Memory images, expected outputs and a self-checking test bench that needs only a Verilog simulator."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +19,11 @@ Segment = tuple[Binary, dict[str, Array], dict[str, Array]]
 """A binary, its inputs and its outputs."""
 
 
-def write_test_bench(out: Path, segments: Sequence[Segment]) -> list[Path]:
-    """The bench runs the segments one after another, and checks every output byte and each layer's end."""
+def write_test_bench(out: Path, segments: Sequence[Segment], beside: Mapping[str, str] | None = None) -> list[Path]:
+    """The bench runs the segments one after another, and checks every output byte and each layer's end.
+
+    The texts of `beside` are written with it.
+    """
     if not segments:
         raise InputError("every layer of the model runs on the host, so there is no test bench; leave out --model")
     binaries = [binary for binary, _, _ in segments]
@@ -48,7 +51,7 @@ def write_test_bench(out: Path, segments: Sequence[Segment]) -> list[Path]:
         registers={register.name: register.offset for register in REGISTERS},
         done=Status.DONE.value,
     )
-    return write_files(out, files)
+    return write_files(out, {**files, **(beside or {})})
 
 
 def _expected(binary: Binary, outputs: dict[str, Array]) -> str:

@@ -34,7 +34,11 @@ def _rough_cells(g: Geometry) -> int:
 
 def write_rtl(chip: Chip, out: Path) -> list[Path]:
     require_folder(out)
-    return write_files(out, {f"{TOP}.v": design(chip).text(), f"{TOP}.h": _header(geometry_of(chip))})
+    return write_files(out, {f"{TOP}.v": design(chip).text(), **register_header(chip)})
+
+
+def register_header(chip: Chip) -> dict[str, str]:
+    return {f"{TOP}.h": _header(geometry_of(chip))}
 
 
 def _header(geometry: Geometry) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from gridbeat.npu.bench.templates import render
 from gridbeat.npu.binary import Binary, Placed
+from gridbeat.toolchain.c_source import string_literal
 
 
 def model_header(binaries: Sequence[Binary]) -> str:
@@ -22,7 +23,7 @@ def model_header(binaries: Sequence[Binary]) -> str:
 def _tensor(name: str, placed: Placed) -> dict[str, Any]:
     _, _, _, channels = placed.shape
     return {
-        "name": _c_string(name),
+        "name": string_literal(name),
         "offset": placed.address,
         **dict(zip(("batch", "height", "width", "channels"), placed.shape, strict=True)),
         **{"block_height": 1, "block_width": 1, "top": 0, "left": 0},
@@ -31,11 +32,3 @@ def _tensor(name: str, placed: Placed) -> dict[str, Any]:
         "zero_point": placed.zero_point,
         "value_bytes": placed.dtype.itemsize,
     }
-
-
-def _c_string(text: str) -> str:
-    """Names come from the model's file, so they may hold quotes, trigraphs or anything else."""
-    plain = {*range(32, 127)} - {*b'"\\?'}
-    return (
-        '"' + "".join(chr(byte) if byte in plain else f"\\{byte:03o}" for byte in text.encode(errors="replace")) + '"'
-    )

@@ -18,7 +18,7 @@ from gridbeat.toolchain import hex_lines, write_files
 TEMPLATE = Path(__file__).with_name("bench.v.jinja")
 
 
-def write_bench(out: Path, tables: Tables, runs: list[tuple[Stimulus, Trace]]) -> list[Path]:
+def write_bench(out: Path, tables: Tables, runs: list[tuple[Stimulus, Trace]], beside: dict[str, str]) -> list[Path]:
     loads = loads_of(tables)
     sent = np.concatenate([commands_of(tables, stimulus) for stimulus, _ in runs])
     commands = _items(sent["kind"], sent["data"])
@@ -43,7 +43,7 @@ def write_bench(out: Path, tables: Tables, runs: list[tuple[Stimulus, Trace]]) -
         "commands.hex": hex_lines(commands, 4 + DATA_BITS),
         "replies.hex": hex_lines(replies, 4 + DATA_BITS),
     }
-    return write_files(out, texts)
+    return write_files(out, texts | beside)
 
 
 def _items(kind: Array | int, data: Array) -> Array:

@@ -28,19 +28,25 @@ def loads_of(tables: Tables) -> Array:
     return np.concatenate(parts)
 
 
+def heard_inputs(tables: Tables) -> Array:
+    """Whether each input has a synapse."""
+    return np.any([tables.lane_fields(lane, Table.RUNS)["count"] for lane in range(len(tables.lanes))], axis=0)
+
+
+def events_of(tables: Tables, stimulus: Stimulus) -> Array:
+    """The data of each event's command."""
+    return stimulus.addresses - tables.neuron_count | stimulus.codes.view(np.uint8).astype(np.int64) << CODE_AT
+
+
 def commands_of(tables: Tables, stimulus: Stimulus) -> Array:
     """One sample. The host keeps back the events of inputs that have no synapse."""
-    inputs = stimulus.addresses - tables.neuron_count
-    heard = np.any([tables.lane_fields(lane, Table.RUNS)["count"] for lane in range(len(tables.lanes))], axis=0)[inputs]
+    heard = heard_inputs(tables)[stimulus.addresses - tables.neuron_count]
     steps = stimulus.event_steps[heard]
     commands = np.zeros(1 + len(steps) + stimulus.steps, COMMAND)
     commands["kind"] = Command.STEP
     commands[0] = Command.START_FRACTIONAL if stimulus.fraction_bits else Command.START, stimulus.fraction_bits
     at = 1 + np.arange(len(steps)) + steps
-    commands["kind"][at], commands["data"][at] = (
-        Command.SPIKE,
-        (inputs | stimulus.codes.view(np.uint8).astype(np.int64) << CODE_AT)[heard],
-    )
+    commands["kind"][at], commands["data"][at] = Command.SPIKE, events_of(tables, stimulus)[heard]
     return commands
 
 

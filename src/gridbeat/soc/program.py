@@ -1,0 +1,68 @@
+"""Compiling the system's program, and reading what it prints."""
+
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from gridbeat.errors import FitError, ToolError
+from gridbeat.soc.plan import MEMORY_BYTES, TOP, Plan
+from gridbeat.soc.workloads import Workload
+from gridbeat.toolchain import run_tool, write_files
+from gridbeat.toolchain.programs import find_program
+
+FIRMWARE = Path(__file__).with_name("firmware")
+COMPILER, OBJCOPY, SIZE = (f"riscv64-unknown-elf-{tool}" for tool in ("gcc", "objcopy", "size"))
+FLAGS = (
+    *("-march=rv32im", "-mabi=ilp32", "-misa-spec=2.2"),  # in that edition, the base set has the CSR instructions
+    *("-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-O2", "-ffreestanding", "-nostdlib"),
+    "-fno-tree-loop-distribute-patterns",  # or memcpy's loop becomes a call of memcpy
+)
+SPARE_CYCLES = 1_000_000
+
+
+class Printed(NamedTuple):
+    """One batch."""
+
+    values: bytes
+    chip_cycles: int
+    processor_cycles: int
+
+
+def sources_of(plan: Plan, workload: Workload) -> dict[str, str]:
+    """All but the system's header and `samples.bin`."""
+    timeout = min(workload.longest_wait + SPARE_CYCLES, 0xFFFF_FFFF)
+    defines = workload.defines | {"RUNS": len(workload.expected), "TIMEOUT": f"{timeout}u"}
+    own = {name: (FIRMWARE / name).read_text() for name in ("start.S", "link.ld", "platform.h", "platform.c")}
+    own["main.c"] = (FIRMWARE / f"{plan.unit}_main.c").read_text()
+    own["samples.h"] = "".join(f"#define {name} {value}\n" for name, value in defines.items())
+    return workload.sources | own
+
+
+def compile_program(sources: dict[str, str], samples: bytes) -> bytes:
+    """The contents of the ROM. `sources` must hold the system's header too."""
+    _require_room("ROM", len(samples))
+    compiler = find_program(COMPILER)
+    with tempfile.TemporaryDirectory(prefix="gridbeat-") as folder:
+        scratch = Path(folder)
+        code = [path.name for path in write_files(scratch, sources) if path.suffix in (".c", ".S")]
+        (scratch / "samples.bin").write_bytes(samples)
+        run_tool([compiler, "-E", "-P", "-xc", "link.ld", "-o", "script.ld"], scratch)
+        run_tool([compiler, *FLAGS, "-T", "script.ld", *code, "-lgcc", "-o", TOP], scratch)
+        rom, _, ram = map(int, run_tool([find_program(SIZE), TOP], scratch).splitlines()[1].split()[:3])
+        _require_room("main memory", ram)
+        _require_room("ROM", rom)
+        run_tool([find_program(OBJCOPY), "-O", "binary", "-j", ".text", TOP, "rom"], scratch)
+        return (scratch / "rom").read_bytes()
+
+
+def _require_room(memory: str, needed: int) -> None:
+    if needed > MEMORY_BYTES:
+        advice = "fewer samples with --limit, or a smaller model" if memory == "ROM" else "a smaller model"
+        raise FitError(f"the program needs {needed:,} bytes of {memory}, and there are {MEMORY_BYTES:,}; give {advice}")
+
+
+def read_printed(text: str) -> list[Printed]:
+    lines = [line.split() for line in text.splitlines()[:-1]]
+    if lines and lines[-1][0] == "error":
+        raise ToolError(f"the system's program stopped with status {int(lines[-1][1], 16)} of gridbeat_runtime.h")
+    return [Printed(bytes.fromhex(values), int(chip, 16), int(processor, 16)) for values, chip, processor in lines]
