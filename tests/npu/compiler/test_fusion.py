@@ -81,13 +81,13 @@ def test_a_function_runs_in_the_stores_of_the_layer_before(seed):
     assert cycles(folded) < cycles(apart)
 
 
-def residual_network(kernel):
-    builder, x = pointwise_stack((16, 16), [16, 32])
-    y = builder.convolve(x, 32, 1, graph.Window((kernel,) * 2, before=(kernel // 2,) * 2), (16, 16))
+def residual_network(kernel, size=(16, 16)):
+    builder, x = pointwise_stack(size, [16, 32])
+    y = builder.convolve(x, 32, 1, graph.Window((kernel,) * 2, before=(kernel // 2,) * 2), size)
     terms = tuple(graph.Term(tensor, 3, multiplier=1 << 30, shift=32) for tensor in (x, y))
     output = builder.tensor(x.shape)
     builder.add("elementwise", graph.Pointwise(terms, output, builder.requantise(output, 2e7, False)))
-    return builder.finish(builder.convolve(output, 8, 1, graph.Window(), (16, 16)))
+    return builder.finish(builder.convolve(output, 8, 1, graph.Window(), size))
 
 
 def test_an_add_runs_beside_the_array_where_that_pays():
@@ -95,7 +95,7 @@ def test_an_add_runs_beside_the_array_where_that_pays():
     multiplies, adds = runs(compiled, machine.Multiply, 1), runs(compiled, machine.Add, 2)
     assert sum(any(m.start <= add.start < m.finish for m in multiplies) for add in adds) >= len(adds) - 1 > 0
     assert account(compiled)[2].cycles == 0
-    assert not instructions(checked(residual_network(1), EDGE), machine.Add)
+    assert not instructions(checked(residual_network(1, (32, 32)), EDGE), machine.Add)
 
 
 def test_a_concatenation_of_whole_planes_moves_nothing():
