@@ -84,9 +84,11 @@ def test_a_sound_recording_has_no_mismatch(case):
     assert mismatch(case) is None
 
 
-@pytest.mark.parametrize(("word", "layer"), [(0, "conv0"), (-1, "conv1")])
-def test_wrong_and_missing_bytes_name_their_store(case, word, layer):
+@pytest.mark.parametrize("layer", ["conv0", "conv1"])
+def test_wrong_and_missing_bytes_name_their_store(case, layer):
     writes = case[-1].writes.copy()
+    # The second layer's stride skips most of the first one's pixels, but not the first of them.
+    word = writes["address"][writes["store"] == 0].argmin() if layer == "conv0" else -1
     writes["data"][word] ^= 1
     assert re.search(rf"\(store.*\) of layer '{layer}' writes", mismatch(case, writes=writes))
     writes["enabled"][word] = False
