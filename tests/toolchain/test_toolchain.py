@@ -12,7 +12,7 @@ from amaranth.lib.wiring import In, Out
 
 from gridbeat import toolchain
 from gridbeat.errors import FitError, InputError, ToolError
-from gridbeat.toolchain import synthesis
+from gridbeat.toolchain import programs
 from gridbeat.toolchain.cache import cached
 
 
@@ -119,7 +119,7 @@ def test_missing_tools_say_how_to_install_them(tmp_path, monkeypatch):
         raise PackageNotFoundError(package)
 
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(synthesis, "version", absent)
+    monkeypatch.setattr(programs, "version", absent)
     with pytest.raises(ToolError, match="apt install verilator"):
         toolchain.verilate(counters(), tmp_path / "harness.cpp")
     with pytest.raises(ToolError, match="apt install iverilog"):
