@@ -5,6 +5,7 @@ import gc
 import io
 import os
 import sys
+from collections.abc import Callable, Iterable
 from typing import Annotated
 
 import typer
@@ -15,21 +16,12 @@ from gridbeat.errors import GridbeatError, internal_error
 from gridbeat.render.words import printable
 
 BAD_INPUT = 2
-COLLECT_AFTER = 50_000
-"""New objects between garbage collections. At Python's default they take a fifth of a short run."""
-
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-for _command in (
+COLLECT_AFTER = 200_000
+"""New objects between garbage collections. A short command makes fewer, and frees almost none of them."""
+COMMANDS = (
     demo.demo, models.run, language.generate, models.estimate, models.verify, models.compile,
     explore.chip, explore.sweep, explore.search, explore.compare, hardware.rtl, hardware.synth, soc.soc,
-):  # fmt: skip
-    app.command()(with_groups(_command))
+)  # fmt: skip
 
 
 def _print_version(wanted: bool) -> None:
@@ -40,11 +32,27 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _top(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """A workbench for AI chips: a model's real outputs, exact cycles, energy, and Verilog that does the same."""
+
+
+def _application(commands: Iterable[Callable[..., None]]) -> typer.Typer:
+    application = typer.Typer(
+        callback=_top,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    for command in commands:
+        application.command()(with_groups(command))
+    return application
+
+
+app = _application(COMMANDS)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -54,8 +62,11 @@ def main(arguments: list[str] | None = None) -> None:
         atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a name that the terminal's encoding lacks
+    # Typer prepares the options of every command that it has, which would be a twentieth of a short run.
+    first = (sys.argv[1:] if arguments is None else arguments)[:1]
+    named = [command for command in COMMANDS if [command.__name__] == first]
     try:
-        app(arguments, prog_name="gridbeat")
+        (_application(named) if named else app)(arguments, prog_name="gridbeat")
     except GridbeatError as error:
         _fail(str(error))
     except OSError as error:  # such as a full disk

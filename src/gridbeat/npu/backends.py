@@ -28,13 +28,18 @@ class Build:
 
     @cached_property
     def compiled(self) -> dict[OnChip, Compiled | CompiledWide]:
-        return {
-            segment: compile_segment(segment, self.chip, self.options)
-            if isinstance(segment, ChipSegment)
-            else CompiledWide(segment, self.chip)
-            for segment in self.graph.segments
-            if not isinstance(segment, HostSegment)
-        }
+        done: dict[OnChip, Compiled | CompiledWide] = {}
+        for segment in self.graph.segments:
+            if isinstance(segment, ChipSegment):
+                # Options for named layers may tell two alike segments apart.
+                alike = done[segment.repeats] if segment.repeats and not self.options.layers else None
+                if isinstance(alike, Compiled):
+                    done[segment] = alike.repeated_as(segment)
+                else:
+                    done[segment] = compile_segment(segment, self.chip, self.options)
+            elif not isinstance(segment, HostSegment):
+                done[segment] = CompiledWide(segment, self.chip)
+        return done
 
     @property
     def binaries(self) -> dict[ChipSegment, Binary]:

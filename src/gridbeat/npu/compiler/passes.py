@@ -35,10 +35,19 @@ class Compiled:
     planned: Planned
     surveys: dict[Job, Survey]
     encoded: dict[Op, machine.Instruction]
+    repeats: "Compiled | None" = None
 
     @cached_property
     def timed(self) -> timing.Timing:
-        return timing.schedule(self.binary)
+        return self.repeats.timed if self.repeats else timing.schedule(self.binary)
+
+    def repeated_as(self, segment: ChipSegment) -> "Compiled":
+        """The same program, for a segment that differs only in its layers' names."""
+        names = tuple(layer.name for layer in segment.layers)
+        renamed = dict(zip(map(_weights_of, self.binary.layer_names), map(_weights_of, names), strict=True))
+        ranges = tuple(replace(each, name=renamed.get(each.name, each.name)) for each in self.binary.ranges)
+        binary = replace(self.binary, layer_names=names, ranges=ranges)
+        return replace(self, segment=segment, binary=binary, repeats=self)
 
 
 def compile_segment(segment: ChipSegment, chip: Chip, options: Options | None = None) -> Compiled:
@@ -94,7 +103,7 @@ def _assemble(segment: ChipSegment, planned: Planned, placement: Placement, code
     names = tuple(layer.name for layer in segment.layers) or ("",)
     ranges = [DramRange("instructions", 0, code.size, lambda: np.frombuffer(machine.encode(instructions), np.uint8))]
     ranges += [
-        DramRange(f"weights of {names[job.layer]}", address(each.dram), each.dram.size, each.content)
+        DramRange(_weights_of(names[job.layer]), address(each.dram), each.dram.size, each.content)
         for unit in planned.program.units
         for job in unit.jobs
         for each in job.constants
@@ -105,6 +114,10 @@ def _assemble(segment: ChipSegment, planned: Planned, placement: Placement, code
     inputs, outputs = ({p.tensor.name: placed(p.tensor) for p in ports} for ports in (segment.inputs, segment.outputs))
     size = code.size + placement.dram_bytes
     return Binary(geometry, instructions, layer_of, names, tuple(ranges), inputs, outputs, size)
+
+
+def _weights_of(layer: str) -> str:
+    return f"weights of {layer}"
 
 
 def _planes(segment: ChipSegment, name: str, layout: Layout) -> Array:

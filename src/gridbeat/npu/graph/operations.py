@@ -248,6 +248,8 @@ class ChipSegment:
     layers: tuple[Layer, ...]
     constants: dict[str, Array | None] = field(default_factory=dict)
     """Tensors that no operation writes, by name; None in a graph that only estimates."""
+    repeats: "ChipSegment | None" = None
+    """An earlier segment that differs only in its layers' names."""
 
 
 class ProductSize(NamedTuple):

@@ -18,6 +18,16 @@ def test_each_row_is_a_layer_by_itself(tmp_path):
     assert [layer.macs for layer in together.layers] == [16 * 36 * 8, 16 * 5 * 3, 16 * 36 * 8]
 
 
+def test_a_repeated_row_keeps_its_own_name_and_options(tmp_path):
+    both = topology(tmp_path, "a_DP,10,10,3,3,32,1,1", "b_DP,10,10,3,3,32,1,1")
+    first, second = gridbeat.compile(both).listing().split("layer b_DP", 1)
+    assert "weights of a_DP" in first and "weights of b_DP" in second and "a_DP" not in second
+    a, b = gridbeat.estimate(both).layers
+    assert a == b.model_copy(update={"name": "a_DP"}) and b.name == "b_DP"
+    same, dense = gridbeat.estimate(both, layers={"b*": {"depthwise": "dense"}}).layers
+    assert same == a and dense.mapping != b.mapping
+
+
 def test_dp_means_depthwise_and_a_row_that_looks_so_is_pointed_out(tmp_path):
     report = gridbeat.estimate(topology(tmp_path, "a_DP,10,10,3,3,32,1,1", "b,10,10,3,3,32,1,1"), baseline="ws")
     assert [(layer.kind, layer.macs) for layer in report.layers] == [("depthwise", 64 * 9 * 32), ("conv", 64 * 9 * 32)]

@@ -1,5 +1,6 @@
 """A SCALE-Sim topology as a model that only estimates."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,10 +24,18 @@ class Topology(Model):
         self.notes = ["Each row is a layer by itself: its input and weights start in DRAM and its output ends there."]
         self.notes += ignored
         self.warnings = _doubts(rows)
-        self._graph = Graph((), (), tuple(_segment(row, batch) for row in rows), batch)
+        self._graph = Graph((), (), tuple(_segments(rows, batch)), batch)
 
     def graph(self, calibration: Samples | None = None) -> Graph:
         return self._graph
+
+
+def _segments(rows: list[Row], batch: int) -> Iterator[ChipSegment]:
+    firsts: dict[Row, ChipSegment] = {}
+    for row in rows:
+        segment = _segment(row, batch)
+        first = firsts.setdefault(replace(row, name=""), segment)
+        yield segment if first is segment else replace(segment, repeats=first)
 
 
 def _segment(row: Row, batch: int) -> ChipSegment:
