@@ -7,7 +7,6 @@ import re
 import shutil
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from litedram.frontend.axi import LiteDRAMAXI2Native
@@ -27,7 +26,6 @@ from gridbeat.soc.plan import CLOCK_MHZ, MEMORY_BYTES, TOP, Plan
 HERTZ = CLOCK_MHZ * 10**6
 REGISTERS = SoCRegion(origin=0x8000_0000, size=0x100, cached=False)
 STREAM_DEPTH = 16
-WRITES_AHEAD = 8
 
 _BYTES = {"valid": 1, "ready": 1, "data": 8}
 _SERIAL = [Subsignal(f"{way}_{name}", Pins(bits)) for way in ("source", "sink") for name, bits in _BYTES.items()]
@@ -114,11 +112,7 @@ class System(SoCCore):
         memory = axi.AXIInterface(data_width=8 * plan.beat_bytes, address_width=32, id_width=1)
         origin = self.bus.regions["main_ram"].origin
         self.submodules += LiteDRAMAXI2Native(memory, self.sdram.crossbar.get_port(), base_address=origin)
-        # LiteDRAM takes one write address ahead of its data, and the NPU may need several taken before data follows.
-        self.addresses = stream.SyncFIFO(memory.aw.description, WRITES_AHEAD)
-        self.comb += self.addresses.source.connect(memory.aw)
-        buffered = SimpleNamespace(aw=self.addresses.sink, w=memory.w, b=memory.b, ar=memory.ar, r=memory.r)
-        return _ports("m_axi", buffered, FULL_SIGNALS, ("o", "i"))
+        return _ports("m_axi", memory, FULL_SIGNALS, ("o", "i"))
 
     def _stream_ports(self) -> dict[str, Any]:
         self.streams = Streams()

@@ -22,7 +22,7 @@ from gridbeat.npu.sim.dma import UNSPECIFIED
 
 WORDS = 160
 PAGE = DATA_BYTE + 4096
-SLOW_CASES = [(1, 1, 1, 1, False), (2, 4, 4, 2, False), (1, 8, 4, 1, True), (16, 64, 128, 40, False)]
+SLOW_CASES = [(1, 1, 1, 1, None), (2, 4, 4, 2, None), (1, 8, 4, 1, "random"), (16, 64, 128, 40, None)]
 
 
 class Dram:
@@ -65,6 +65,15 @@ class Dram:
             self.responses += [due] * last
 
 
+class DramThatWaitsForData(Dram):
+    """Takes a write address only when its first beat is offered, and only then that beat, as AXI4 lets a slave do."""
+
+    def offer(self, context, now):
+        super().offer(context, now)
+        context.set(self.port.aw.ready, context.get(self.port.w.valid) and not self.writes)
+        context.set(self.port.w.ready, bool(self.writes))
+
+
 def program(g, seed):
     """Pieces are saved from words that were loaded whole, and loaded into words that are then saved whole."""
     rng = np.random.default_rng(seed)
@@ -85,14 +94,14 @@ def program(g, seed):
     ]
 
 
-def run_circuit(g, image, transfers, earliest, willing):
+def run_circuit(g, image, transfers, earliest, willing, memory):
     """Starts each transfer as soon as the engine is free, from its `earliest` cycle. Gives starts and finishes."""
     m, starts, finishes = Module(), [], []
     m.submodules.dma = dma = Dma(g)
     m.submodules.buffer = buffer = Buffer(g)
     wiring.connect(m, dma.buffer, buffer.dma)
     drive(m, dma.issue, current=register(m, dma.issue.head, "current", when=dma.issue.start))
-    dram = Dram(dma.axi, g, image, willing)
+    dram = memory(dma.axi, g, image, willing)
 
     async def bench(context):
         for now in range(earliest[0], earliest[0] + 50_000):
@@ -118,7 +127,7 @@ def run_circuit(g, image, transfers, earliest, willing):
 @pytest.mark.parametrize(
     ("processors", "word", "beat", "latency", "stalls"),
     [
-        *[(2, 8, 2, 3, False), (5, 2, 8, 150, False), (1, 2, 16, 5, True)],
+        *[(2, 8, 2, 3, None), (5, 2, 8, 150, None), (1, 2, 16, 5, "random"), (1, 4, 8, 2, "for data")],
         *[pytest.param(*case, marks=pytest.mark.slow) for case in SLOW_CASES],
     ],
 )
@@ -134,7 +143,10 @@ def test_pieces_of_any_shape_move_as_in_the_simulator_and_in_its_cycles(processo
     moments = [each for each in timing.trace(binary) if binary.instructions[each.position] in transfers]
     earliest = [each.dispatch + machine.latency.QUEUE for each in moments]
 
-    starts, finishes = run_circuit(g, image, transfers, earliest, lambda: not stalls or draw.random() < 0.4)
+    memory = DramThatWaitsForData if stalls == "for data" else Dram
+    starts, finishes = run_circuit(
+        g, image, transfers, earliest, lambda: stalls != "random" or draw.random() < 0.4, memory
+    )
     specified = simulator.dram != UNSPECIFIED
     np.testing.assert_array_equal(image[specified], simulator.dram[specified])
     assert len(finishes) == len(transfers)

@@ -77,6 +77,7 @@ class Dram {
         reads_to_error = read;
         writes_to_error = write;
         failed_in.reset();
+        late_writes = 0;
     }
 
     // Sets the memory's outputs for this cycle.
@@ -123,6 +124,7 @@ class Dram {
     }
 
   private:
+    static constexpr unsigned WAITING_WRITES = 4;
     using Request = std::array<uint64_t, 4>;  // address, length, size, kind
     struct Burst {
         uint64_t offset, beats, due;
@@ -147,11 +149,14 @@ class Dram {
     bool r_offered = false, b_offered = false;
     int64_t reads_to_error = 0, writes_to_error = 0;
     std::optional<uint64_t> failed_in;
+    unsigned late_writes = 0;
 
-    // A burst that was decided on in the cycle of the error may still be offered in the next.
-    void require_stopping(Vtop& top, uint64_t cycle) const {
-        const bool asks = read_offer.is_new(top.m_axi_arvalid) || write_offer.is_new(top.m_axi_awvalid);
-        if (asks && cycle > *failed_in + 1) throw Fault("it began a burst after an error");
+    // A read that was decided on in the cycle of the error may still be offered in the next. A write comes a cycle
+    // later, and behind the few that wait in the master, whose data may have gone ahead.
+    void require_stopping(Vtop& top, uint64_t cycle) {
+        const bool reads_late = read_offer.is_new(top.m_axi_arvalid) && cycle > *failed_in + 1;
+        if (write_offer.is_new(top.m_axi_awvalid) && cycle > *failed_in) ++late_writes;
+        if (reads_late || late_writes > WAITING_WRITES) throw Fault("it began a burst after an error");
         if (!beat_offer.is_new(top.m_axi_wvalid)) return;
         for (const uint8_t strobes : beat_of(top).strobes) {
             if (strobes) throw Fault("it wrote after an error");
