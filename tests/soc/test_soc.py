@@ -65,6 +65,13 @@ def test_what_cannot_work_is_refused_before_any_build(tools, tmp_path, arguments
     assert not (tmp_path / "soc").exists()
 
 
+def test_a_model_with_wide_segments_is_refused(tools, tmp_path):
+    net = Net(tmp_path)
+    path = net.save(net.MatMul(net.input(1, 3, 4), net.random(4, 4)))
+    assert "wide segments" in refusal("soc", path, "--precision", "w8a16", "--out", tmp_path / "soc")
+    assert not (tmp_path / "soc").exists()
+
+
 def test_the_spiking_runtime_compiles_into_a_program(tools):
     program, plan = gridbeat.compile(MOTION_MODEL, "fpga", dt=MOTION_DT), Plan(unit="spiking")
     workload = spiking_workload(program, np.ones((1, 2, *program.inputs[0].shape)))
