@@ -1,6 +1,6 @@
 """A compiled chip segment: all that the simulator and the circuit see."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -16,6 +16,10 @@ from gridbeat.npu.graph.arithmetic import ELEMENT
 from gridbeat.npu.machine.geometry import Geometry
 
 MAX_DRAM_BYTES = 1 << 31
+
+
+def encoded(instructions: Iterable[machine.Instruction]) -> NDArray[np.uint8]:
+    return np.frombuffer(machine.encode(instructions), np.uint8)
 
 
 @dataclass(frozen=True)

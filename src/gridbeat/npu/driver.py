@@ -144,7 +144,7 @@ class Driver:
         for run in self.runs(tokens, position, wanted):
             binary = self.binary(run)
             if self._simulator is None:
-                self._simulator = Simulator(replace(binary))
+                self._simulator = Simulator(replace(binary))  # a copy, so that its cached image is dropped with it
             self._simulator.reprogram(binary)
             tensors = self.ports(run, inputs, run.position - position)
             before = self._simulator.dram.copy() if on_verilog and mismatch is None else None

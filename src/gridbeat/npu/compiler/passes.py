@@ -9,7 +9,7 @@ import numpy as np
 from gridbeat.chip import Chip
 from gridbeat.errors import FitError
 from gridbeat.npu import machine, timing
-from gridbeat.npu.binary import Binary, DramRange, Placed
+from gridbeat.npu.binary import Binary, DramRange, Placed, encoded
 from gridbeat.npu.compiler.encode import Code, encode
 from gridbeat.npu.compiler.nest import Area, Job, Op
 from gridbeat.npu.compiler.options import Options
@@ -101,7 +101,7 @@ def _assemble(segment: ChipSegment, planned: Planned, placement: Placement, code
 
     instructions, layer_of = zip(*code.lines, strict=True)
     names = tuple(layer.name for layer in segment.layers) or ("",)
-    ranges = [DramRange("instructions", 0, code.size, lambda: np.frombuffer(machine.encode(instructions), np.uint8))]
+    ranges = [DramRange("instructions", 0, code.size, partial(encoded, instructions))]
     ranges += [
         DramRange(_weights_of(names[job.layer]), address(each.dram), each.dram.size, each.content)
         for unit in planned.program.units

@@ -7,7 +7,7 @@ import numpy as np
 
 from gridbeat.errors import GridbeatError
 from gridbeat.npu import machine
-from gridbeat.npu.binary import Binary
+from gridbeat.npu.binary import Binary, encoded
 from gridbeat.npu.graph import Array
 from gridbeat.npu.graph.floats import FLOAT_BYTES
 from gridbeat.npu.sim.interpreter import execute
@@ -52,7 +52,7 @@ class Simulator:
     def reprogram(self, binary: Binary) -> None:
         """Writes another binary's instructions into DRAM, and leaves the rest as it is."""
         self.binary, self._tables = binary, tables_for(binary.instructions)
-        code = np.frombuffer(machine.encode(binary.instructions), np.uint8)
+        code = encoded(binary.instructions)
         self.dram[: code.size] = code
 
     def run(self, tensors: dict[str, Array]) -> dict[str, Array]:

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import sqrt
 
+from gridbeat.npu.compiler.claims import Wish, allocate
 from gridbeat.npu.compiler.plan.bands import Banding, banding_of, can_band
 from gridbeat.npu.compiler.plan.layouts import buffer_words, planes_of
-from gridbeat.npu.compiler.plan.residency import Wish, allocate, band_room, tensor_room
+from gridbeat.npu.compiler.plan.residency import band_room, tensor_room
 from gridbeat.npu.compiler.plan.rough import Rough
 from gridbeat.npu.compiler.plan.streams import STAGES
 from gridbeat.npu.compiler.plan.tasks import Task

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from gridbeat.npu.compiler.claims import Claim, gaps
+from gridbeat.npu.compiler.claims import Claim, Wish, allocate, gaps
 from gridbeat.npu.compiler.nest import Area, Ring, Space
 from gridbeat.npu.compiler.plan.context import no_room
 from gridbeat.npu.compiler.plan.grouping import Group
 from gridbeat.npu.compiler.plan.layouts import Layout, buffer_words, in_buffer
-from gridbeat.npu.compiler.plan.residency import Wish, allocate, band_room, tensor_room
+from gridbeat.npu.compiler.plan.residency import band_room, tensor_room
 from gridbeat.npu.compiler.plan.streams import STAGES
 from gridbeat.npu.compiler.plan.tasks import Task
 from gridbeat.npu.compiler.plan.tensors import Stored

@@ -9,8 +9,8 @@ import numpy as np
 
 from gridbeat.errors import FitError
 from gridbeat.npu import machine
-from gridbeat.npu.binary import Binary, DramRange, Placed
-from gridbeat.npu.compiler.claims import Claim, gaps
+from gridbeat.npu.binary import Binary, DramRange, Placed, encoded
+from gridbeat.npu.compiler.claims import Wish, allocate
 from gridbeat.npu.compiler.encode import Code, encode
 from gridbeat.npu.compiler.nest import Area, Builder, Op, Ring, Space, Unit, ops_of
 from gridbeat.npu.compiler.place import Placement, Staging, local_capacities, local_stages
@@ -19,7 +19,6 @@ from gridbeat.npu.compiler.synchronise import synchronise_in_turns
 from gridbeat.npu.compiler.wide.dram import DramMap
 from gridbeat.npu.compiler.wide.lowering import MORE_BLOCKS, POSITION, Coverage
 from gridbeat.npu.compiler.wide.sections import Section, areas_of, layer_names, plan_sections
-from gridbeat.npu.graph import Array
 from gridbeat.npu.graph.wide import Receive, Send
 from gridbeat.npu.graph.wide.operations import KEY_BIAS
 from gridbeat.npu.machine.geometry import Geometry
@@ -46,12 +45,8 @@ class Relocatable:
             else changed.get(each, each)
             for each in self.binary.instructions
         )
-        code = DramRange("instructions", 0, self.code.size, partial(_encoded, instructions))
+        code = DramRange("instructions", 0, self.code.size, partial(encoded, instructions))
         return replace(self.binary, instructions=instructions, ranges=(code, *self.binary.ranges))
-
-
-def _encoded(instructions: tuple[machine.Instruction, ...]) -> Array:
-    return np.frombuffer(machine.encode(instructions), np.uint8)
 
 
 def compile_wide(dram: DramMap, coverage: Coverage) -> Relocatable:
@@ -84,13 +79,11 @@ def _lives(sections: list[Section]) -> dict[Area, tuple[int, int]]:
 
 def _place(sections: list[Section], g: Geometry) -> Placement:
     placement = Placement(addresses={POSITION: 0, MORE_BLOCKS: 0}, parameters=(POSITION, MORE_BLOCKS))
-    claims: list[Claim] = []
-    for area, life in sorted(_lives(sections).items(), key=lambda each: -each[0].extent):
-        start = next((start for start, end in gaps(claims, *life, g.buffer_words) if end - start >= area.extent), None)
-        if start is None:
-            raise FitError("the buffer does not hold one token's tensors; raise memory.buffer_kib, or lower --context")
-        claims.append(Claim(start, start + area.extent, *life))
-        placement.addresses[area.base] = start
+    wishes = [Wish(area, area.extent, life, g.buffer_words) for area, life in _lives(sections).items()]
+    claims = allocate(sorted(wishes, key=lambda wish: -wish.words))
+    if len(claims) < len(wishes):
+        raise FitError("the buffer does not hold one token's tensors; raise memory.buffer_kib, or lower --context")
+    placement.addresses |= {area.base: claim.start for area, claim in claims.items()}
     capacities = local_capacities(g)
     for op in ops_of([node for section in sections for phase in section.phases for node in phase]):
         for ring in (region.area for region in op.writes if isinstance(region.area, Ring)):
