@@ -26,7 +26,7 @@ def outgoing_chunks(geometry: Geometry) -> Any:
 
 class Bursts(wiring.Component):
     """A read is offered in the cycle after the chunk with its first beat, so at the pace at which its beats can be
-    used. A write is offered a cycle later, which is still before its first beat.
+    used. A write is offered a cycle later, or after the writes that wait, and then its beats may go ahead of it.
 
     A save's chunks go on to `outgoing`. Once `failed`, no burst is begun, but those that wait are still offered.
     """
