@@ -127,7 +127,6 @@ def test_a_missed_clock_gives_no_bitstream(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.skip(reason="no route of the system has finished, so this may not end")
 def test_the_keyword_model_becomes_a_bitstream_that_meets_its_clock(keywords, tmp_path):
     text = printed("soc", *keywords, *ON_BOARD, "--out", tmp_path / "soc", "--json", tmp_path / "soc.json")
     board = json.loads((tmp_path / "soc.json").read_text())["soc"]["board"]

@@ -99,7 +99,7 @@ def place_and_route(netlist: Path, part: Sequence[str], pins: Path | None = None
     It is one run of nextpnr: a placement that is written out and read back loses the ties of unused inputs.
     """
     inputs = {"netlist.json": netlist, **({"pins.lpf": pins} if pins else {})}
-    flags = [*part, "--router", "router2", "--seed", "1", "--timing-allow-fail", "--quiet", "--log", "routed/log"]
+    flags = [*part, "--placer", "static", "--router", "router1", "--seed", "1", "--timing-allow-fail", "--quiet", "--log", "routed/log"]
     flags += ["--json", "netlist.json", "--report", "routed/report.json"]
     flags += ["--lpf", "pins.lpf", "--textcfg", "routed/configuration"] if pins else []
 
