@@ -14,6 +14,7 @@ from gridbeat import toolchain
 from gridbeat.errors import FitError, InputError, ToolError
 from gridbeat.toolchain import programs
 from gridbeat.toolchain.cache import cached
+from gridbeat.toolchain.synthesis import place_and_route
 
 
 class Counters(wiring.Component):
@@ -143,6 +144,20 @@ def test_a_named_yosys_runs_in_place_of_the_extra_and_its_version_is_in_the_key(
     for version, cells, expected in ("0.1", 5, 5), ("0.1", 6, 5), ("0.2", 7, 7):
         install(version, cells)
         assert toolchain.count_gates(counters()) == expected
+
+
+@pytest.mark.parametrize(
+    ("version", "placer"),
+    [("0.7-1+b2", "heap"), ("1b1d1b5", "heap"), ("nextpnr-0.11.1", "static"), ("nextpnr-1.0-3-g1b1d1b5", "static")],
+)
+def test_only_a_recent_nextpnr_gets_the_static_placer(tmp_path, monkeypatch, version, placer):
+    heading = f'"nextpnr-ecp5" -- Next Generation Place and Route (Version {version})'
+    route = """echo "$@" > routed/configuration; echo '{"fmax": {"clk": {"achieved": 1}}}' > routed/report.json"""
+    (tmp_path / "nextpnr").write_text(f"#!/bin/sh\nif [ $1 = --version ]; then echo '{heading}' >&2; else {route}; fi")
+    (tmp_path / "nextpnr").chmod(0o755)
+    (tmp_path / "netlist").touch()
+    monkeypatch.setenv("GRIDBEAT_NEXTPNR", str(tmp_path / "nextpnr"))
+    assert f"--placer {placer} " in place_and_route(tmp_path / "netlist", []).configuration.read_text()
 
 
 def test_a_missing_compiler_says_how_to_install_it(verilator, tmp_path, monkeypatch):

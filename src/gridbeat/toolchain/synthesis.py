@@ -1,6 +1,7 @@
 """Sizes from Yosys and clock rates from nextpnr, for Lattice's ECP5."""
 
 import json
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,6 +23,7 @@ DEVICES = {
 LUTS_IN_CELL = {"LUT4": 1, "CCU2C": 2, "TRELLIS_DPR16X4": 6}
 OUT_OF_CONTEXT = ("--package", "CABGA381", "--speed", "8", "--out-of-context", "--freq", "50")
 """For a circuit whose ports go to other logic, and may outnumber the pins."""
+STATIC_PLACER_SINCE = (0, 11)
 LATCHES = "t:$dlatch t:$adlatch t:$dlatchsr t:$sr"
 
 
@@ -99,7 +101,9 @@ def place_and_route(netlist: Path, part: Sequence[str], pins: Path | None = None
     It is one run of nextpnr: a placement that is written out and read back loses the ties of unused inputs.
     """
     inputs = {"netlist.json": netlist, **({"pins.lpf": pins} if pins else {})}
-    flags = [*part, "--placer", "static", "--router", "router1", "--seed", "1", "--timing-allow-fail", "--quiet", "--log", "routed/log"]
+    version = NEXTPNR.version()
+    flags = [*part, "--placer", _placer(version), "--router", "router1"]  # on a full FPGA, router2 does not converge
+    flags += ["--seed", "1", "--timing-allow-fail", "--quiet", "--log", "routed/log"]
     flags += ["--json", "netlist.json", "--report", "routed/report.json"]
     flags += ["--lpf", "pins.lpf", "--textcfg", "routed/configuration"] if pins else []
 
@@ -109,9 +113,15 @@ def place_and_route(netlist: Path, part: Sequence[str], pins: Path | None = None
         NEXTPNR.run(flags, scratch)
         return scratch / "routed"
 
-    routed = cached("routed", [NEXTPNR.version(), flags, *inputs.values()], make)
+    routed = cached("routed", [version, flags, *inputs.values()], make)
     clocks = json.loads((routed / "report.json").read_bytes())["fmax"].values()
     return Routed(min(clock["achieved"] for clock in clocks), routed / "configuration")
+
+
+def _placer(version: str) -> str:
+    """The static placer's wires are a fifth shorter, so routing is quicker. But in nextpnr 0.7 it may never end."""
+    release = re.search(r"(\d+)\.(\d+)", version)
+    return "static" if release and (int(release[1]), int(release[2])) >= STATIC_PLACER_SINCE else "heap"
 
 
 def count_gates(design: Design) -> int:
