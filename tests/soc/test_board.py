@@ -2,12 +2,14 @@
 
 import json
 import random
+import re
 from importlib.metadata import PackageNotFoundError, version
 
 import numpy as np
 import pytest
 from support.commands import printed, refusal
 
+from gridbeat import load_chip
 from gridbeat.demo import MOTION_DT, MOTION_MODEL, SHAPES_MODEL
 from gridbeat.errors import ToolError
 from gridbeat.soc import bitstream, flow
@@ -16,6 +18,7 @@ from gridbeat.soc.rom import replace_rom, rom_text
 from gridbeat.soc.system import system_files
 from gridbeat.toolchain import programs
 from gridbeat.toolchain.synthesis import Routed, Synthesis, map_to_ecp5, place_and_route
+from gridbeat.toolchain.synthesis_tools import NEXTPNR, SynthesisTool
 
 ON_BOARD = "--board", "ecpix5", "--chip", "fpga"
 SMALL = Synthesis(top="", device="85k", cells=9, luts=5, flip_flops=4, dsps=0, block_rams=0, lut_rams=0, cell_types={})
@@ -31,6 +34,10 @@ module rom (input clk100, input rst_n, input serial_rx, output reg serial_tx);
   end
 endmodule
 """
+
+
+def ones(hexadecimal):
+    return sum(int(word, 16).bit_count() for word in hexadecimal.split())
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +56,8 @@ def keywords(data):
     [
         ((SHAPES_MODEL, "--board", "arty"), "choose from ecpix5"),
         ((SHAPES_MODEL, "--board", ""), "choose from ecpix5"),
-        ((SHAPES_MODEL, "--board", "ecpix5"), "1,024 PEs, and ecpix5 has 156 multipliers; use --chip fpga"),
+        ((SHAPES_MODEL, "--board", "ecpix5"), "multipliers, and ecpix5 has 156; use --chip fpga"),
+        ((SHAPES_MODEL, "--board", "ecpix5_r03", "--chip", "tiny"), "158 multipliers, and ecpix5_r03 has 156"),
         ((SHAPES_MODEL, *ON_BOARD, "--set", "memory.buffer_kib=512"), "ecpix5 has 416 KiB"),
         ((SHAPES_MODEL, *ON_BOARD, "--set", "memory.dram_bytes=8"), "--set memory.dram_bytes=4"),
         ((MOTION_MODEL, "--dt", MOTION_DT, *ON_BOARD), "only the NPU"),
@@ -131,5 +139,12 @@ def test_the_keyword_model_becomes_a_bitstream_that_meets_its_clock(keywords, tm
     text = printed("soc", *keywords, *ON_BOARD, "--out", tmp_path / "soc", "--json", tmp_path / "soc.json")
     board = json.loads((tmp_path / "soc.json").read_text())["soc"]["board"]
     assert board["clock_mhz"] >= 50
-    assert b"LFE5UM5G-85F" in (tmp_path / "soc/gridbeat_soc.bit").read_bytes()[:100]
+    assert board["dsps"] == flow.multipliers_of(load_chip("fpga"))
     assert "No physical board" in text and board["load_command"] in text
+
+    SynthesisTool("ecpunpack", NEXTPNR.variable, NEXTPNR.name).run(["soc/gridbeat_soc.bit", "unpacked"], tmp_path)
+    unpacked = (tmp_path / "unpacked").read_text()
+    assert unpacked.startswith(".device LFE5UM5G-85F")
+    # The other block RAMs start empty, so this holds however the ROM is laid out.
+    block_rams = " ".join(re.findall(r"\.bram_init \d+\n([0-9a-f\s]+)", unpacked))
+    assert ones(block_rams) == ones((tmp_path / "soc/gridbeat_soc_rom.init").read_text()) > 0

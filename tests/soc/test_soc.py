@@ -155,6 +155,27 @@ def test_a_difference_exits_1_and_writes_nothing(tools, tmp_path, monkeypatch, s
 
 
 @pytest.mark.slow
+def test_a_bitstream_that_is_out_of_date_is_named_and_kept(tools, tmp_path, small_model):
+    arguments = "soc", small_model, "--chip", "fpga", "--out", tmp_path
+    assert "earlier run" not in printed(*arguments)
+    (tmp_path / "gridbeat_soc.bit").write_text("old")
+    assert "gridbeat_soc.bit is from an earlier run" in printed(*arguments)
+    assert (tmp_path / "gridbeat_soc.bit").read_text() == "old"
+
+
+@pytest.mark.slow
+def test_the_makefile_builds_the_same_rom_and_then_an_edited_one(tools, tmp_path, small_model):
+    printed("soc", small_model, "--chip", "fpga", "--out", tmp_path)
+    rom, main = tmp_path / "gridbeat_soc_rom.init", tmp_path / "main.c"
+    written = rom.read_text().split()
+    toolchain.run_tool(["make", "-f", "gridbeat_soc.mk"], tmp_path)
+    assert rom.read_text().split() == written
+    main.write_text(main.read_text() + "const uint32_t mine = 0x12345678;\n")
+    toolchain.run_tool(["make", "-f", "gridbeat_soc.mk"], tmp_path)
+    assert "12345678" in rom.read_text().split()
+
+
+@pytest.mark.slow
 def test_the_timer_ends_a_wait_that_takes_too_long(tools, tmp_path, monkeypatch):
     monkeypatch.setattr("gridbeat.soc.program.SPARE_CYCLES", 0)
     spoil(monkeypatch, lambda workload: replace(workload, longest_wait=2000))

@@ -31,7 +31,7 @@ def soc(
     spiking: SpikingFlags,
     output: OutputFile = None,
     json: JsonFile = None,
-    board: Annotated[str | None, option("--board", "NAME", "Build for this board, with a bitstream: ecpix5.")] = None,
+    board: Annotated[str | None, option("--board", "NAME", "Make a bitstream too: ecpix5 or ecpix5_r03.")] = None,
 ) -> None:
     """Run samples on a simulated RISC-V system with the chip; exit 1 if it differs from the simulator.
 
@@ -54,7 +54,7 @@ def soc(
     if any(file and file.parent.resolve() == out.resolve() for file in (output, json)):
         out.mkdir(parents=True, exist_ok=True)
     with staged({"output": output, "json": json}, files_read(model, chip, samples)) as files:
-        with progress_bar("building and running"):
+        with progress_bar("building, running and routing" if board else "building and running"):
             job = prepare(model, chip, samples, npu, spiking, "any samples")
             with job.blaming_samples():
                 keeping = job.keeping(files.get("output"))

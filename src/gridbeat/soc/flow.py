@@ -14,7 +14,7 @@ from gridbeat.npu.program import NpuProgram
 from gridbeat.report import BoardReport, SocReport
 from gridbeat.soc.bitstream import ADVICE, write_bitstream
 from gridbeat.soc.plan import BOARDS, ROM_FILE, TOP, Plan
-from gridbeat.soc.program import COMPILER, SPARE_CYCLES, compile_program, read_printed, sources_of
+from gridbeat.soc.program import COMPILER, OBJCOPY, SIZE, SPARE_CYCLES, compile_program, read_printed, sources_of
 from gridbeat.soc.rom import rom_text
 from gridbeat.soc.system import BOARD_PACKAGES, PACKAGES, simulate, system_files
 from gridbeat.soc.workloads import npu_workload, spiking_workload
@@ -24,8 +24,11 @@ from gridbeat.toolchain.programs import find_program, package_version
 from gridbeat.toolchain.synthesis import DEVICES
 from gridbeat.toolchain.synthesis_tools import ECPPACK, NEXTPNR, YOSYS
 
+BITSTREAM = f"{TOP}.bit"
 BEAT_BYTES = (4, 8, 16)
 BLOCK_RAM_KIB = 2
+DSPS_OF_A_COLUMN, DSPS_OF_A_LANE, SHARED_DSPS = 7, 8, 6
+"""Beside the PEs': a column's scaling, an activation unit, and the VexRiscv with the NPU's sequencers."""
 CYCLES_TO_LOAD_A_BYTE = 100
 
 
@@ -43,7 +46,7 @@ def require_tools(board: str | None = None) -> None:
         package_version(package, "soc")
     if board:
         YOSYS.version(), NEXTPNR.version(), ECPPACK.native()
-    for program in COMPILER, "verilator", "make":
+    for program in COMPILER, OBJCOPY, SIZE, "verilator", "make":
         find_program(program)
 
 
@@ -78,12 +81,15 @@ def run_system(program: NpuProgram | SpikingProgram, x: Any, out: Path, board: s
         chip.write(scratch)
         (scratch / "samples.bin").write_bytes(workload.samples)
         if board:
-            name = f"{TOP}.bit"
-            cells = write_bitstream(plan, chip, rom, scratch / name).model_dump(include=set(BoardReport.model_fields))
-            load = f"{BOARDS[board].loader} {shlex.quote(str(out / name))}"
+            routed = write_bitstream(plan, chip, rom, scratch / BITSTREAM)
+            cells = routed.model_dump(include=set(BoardReport.model_fields))
+            load = f"{BOARDS[board].loader} {shlex.quote(str(out / BITSTREAM))}"
             report.board = BoardReport(name=board, load_command=load, **cells)
         _publish(scratch, out)
-    return Outcome(report, workload.notes, None)
+    notes = list(workload.notes)
+    if not board and (out / BITSTREAM).exists():
+        notes.append(f"{out / BITSTREAM} is from an earlier run, and holds that run's program; --board replaces it")
+    return Outcome(report, notes, None)
 
 
 def _npu_plan(chip: Chip, board: str | None) -> Plan:
@@ -103,12 +109,19 @@ def _require_chance_to_fit(chip: Chip, name: str) -> None:
     device = DEVICES[board.device]
     per_processor = npu.rows * memory.row_kib + npu.cols * (memory.column_kib + memory.accumulator_kib)
     kib = memory.buffer_kib + memory.program_kib + npu.processors * per_processor + 2 * board.memory_bytes // 1024
-    if (pes := npu.processors * npu.rows * npu.cols) > device["dsps"]:
-        raise FitError(f"the chip has {pes:,} PEs, and {name} has {device['dsps']} multipliers; {ADVICE}")
+    if (needed := multipliers_of(chip)) > device["dsps"]:
+        raise FitError(f"the system needs at least {needed:,} multipliers, and {name} has {device['dsps']}; {ADVICE}")
     if kib > (room := device["block_rams"] * BLOCK_RAM_KIB):
         raise FitError(f"the system has over {kib:,} KiB of memory, and {name} has {room} KiB; {ADVICE}")
     if memory.dram_bytes != BEAT_BYTES[0]:
         raise FitError(f"{name}'s main memory is {BEAT_BYTES[0]} bytes wide; --set memory.dram_bytes={BEAT_BYTES[0]}")
+
+
+def multipliers_of(chip: Chip) -> int:
+    """The DSPs that synthesis gives the system, without those of `npu.wide`."""
+    npu = chip.npu
+    columns, lanes = npu.cols * (npu.rows + DSPS_OF_A_COLUMN), min(npu.activation_lanes, npu.cols) * DSPS_OF_A_LANE
+    return npu.processors * (columns + lanes) + SHARED_DSPS
 
 
 def _header(plan: Plan) -> str:

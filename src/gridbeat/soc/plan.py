@@ -25,14 +25,16 @@ class Board(NamedTuple):
     """Of the ROM and of the main memory, which are both block RAM."""
 
 
+_ECPIX5 = Board(
+    platform="lambdaconcept_ecpix5",
+    device="85k",
+    part=("--um5g-85k", "--package", "CABGA554", "--speed", "8"),
+    loader="openFPGALoader -b ecpix5",
+    memory_bytes=64 << 10,
+)
 BOARDS = {
-    "ecpix5": Board(
-        platform="lambdaconcept_ecpix5",
-        device="85k",
-        part=("--um5g-85k", "--package", "CABGA554", "--speed", "8"),
-        loader="openFPGALoader -b ecpix5",
-        memory_bytes=64 << 10,
-    )
+    "ecpix5": _ECPIX5,
+    "ecpix5_r03": _ECPIX5._replace(loader="openFPGALoader -b ecpix5_r03"),  # that revision has another USB chip
 }
 
 

@@ -8,15 +8,10 @@ from gridbeat.errors import FitError, ToolError
 from gridbeat.soc.plan import TOP, Plan
 from gridbeat.soc.workloads import Workload
 from gridbeat.toolchain import run_tool, write_files
-from gridbeat.toolchain.programs import find_program
 
 FIRMWARE = Path(__file__).with_name("firmware")
+MAKEFILE = f"{TOP}.mk"
 COMPILER, OBJCOPY, SIZE = (f"riscv64-unknown-elf-{tool}" for tool in ("gcc", "objcopy", "size"))
-FLAGS = (
-    *("-march=rv32im", "-mabi=ilp32", "-misa-spec=2.2"),  # in that edition, the base set has the CSR instructions
-    *("-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-O2", "-ffreestanding", "-nostdlib"),
-    "-fno-tree-loop-distribute-patterns",  # or memcpy's loop becomes a call of memcpy
-)
 SPARE_CYCLES = 1_000_000
 
 
@@ -35,24 +30,23 @@ def sources_of(plan: Plan, workload: Workload) -> dict[str, str]:
     own = {name: (FIRMWARE / name).read_text() for name in ("start.S", "link.ld", "platform.h", "platform.c")}
     own["main.c"] = (FIRMWARE / f"{plan.unit}_main.c").read_text()
     own["samples.h"] = "".join(f"#define {name} {value}\n" for name, value in defines.items())
-    return workload.sources | own
+    sources = workload.sources | own
+    code = " ".join(name for name in sources if name.endswith((".c", ".S")))
+    return sources | {MAKEFILE: f"SOURCES = {code}\n\n{(FIRMWARE / 'program.mk').read_text()}"}
 
 
 def compile_program(plan: Plan, sources: dict[str, str], samples: bytes) -> bytes:
     """The contents of the ROM. `sources` must hold the system's header too."""
     _require_room(plan, "ROM", len(samples))
-    compiler = find_program(COMPILER)
     with tempfile.TemporaryDirectory(prefix="gridbeat-") as folder:
         scratch = Path(folder)
-        code = [path.name for path in write_files(scratch, sources) if path.suffix in (".c", ".S")]
+        write_files(scratch, sources)
         (scratch / "samples.bin").write_bytes(samples)
-        run_tool([compiler, "-E", "-P", "-xc", "link.ld", "-o", "script.ld"], scratch)
-        run_tool([compiler, *FLAGS, "-T", "script.ld", *code, "-lgcc", "-o", TOP], scratch)
-        rom, _, ram = map(int, run_tool([find_program(SIZE), TOP], scratch).splitlines()[1].split()[:3])
+        run_tool(["make", "-f", MAKEFILE, f"{TOP}.bin"], scratch)
+        rom, _, ram = map(int, run_tool([SIZE, f"{TOP}.elf"], scratch).splitlines()[1].split()[:3])
         _require_room(plan, "main memory", ram)
         _require_room(plan, "ROM", rom)
-        run_tool([find_program(OBJCOPY), "-O", "binary", "-j", ".text", TOP, "rom"], scratch)
-        return (scratch / "rom").read_bytes()
+        return (scratch / f"{TOP}.bin").read_bytes()
 
 
 def _require_room(plan: Plan, memory: str, needed: int) -> None:
