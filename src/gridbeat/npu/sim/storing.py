@@ -94,6 +94,26 @@ def add(
 
 
 @inlined
+def _row_entries(i: Fields) -> int:
+    return 1 if i.spread else i.inner
+
+
+@inlined
+def _checked_extent(i: Fields, g: Sizes, rows_left: int, tiles_left: int) -> tuple[int, int]:
+    """A store's tiles and rows in one processor."""
+    tiles, rows = min(i.planes * i.groups, tiles_left), min(i.rows, rows_left)
+    _check_requantising(i, g, tiles, ((tiles - 1) * i.rows + rows) * _row_entries(i))
+    return tiles, rows
+
+
+@inlined
+def _source(i: Fields, g: Sizes, tile: int, column: int, index: int) -> tuple[int, int]:
+    """Where a store's sums from `column` on lie in its first row, and how far apart its rows are."""
+    entry = i.accumulator + tile * i.rows * _row_entries(i) + (0 if i.spread else index)
+    return entry * g.padded_cols + column, _row_entries(i) * g.padded_cols
+
+
+@inlined
 def _place(
     i: Fields, g: Sizes, share: Share, tile: int, column: int, index: int, rows: int, buffer_bytes: int
 ) -> tuple[int, int, int]:
@@ -123,9 +143,7 @@ def store_sums(
     buffer: Array,
     journal: Array,
 ) -> None:
-    tiles, rows = min(i.planes * i.groups, tiles_left), min(i.rows, rows_left)
-    row_entries = 1 if i.spread else i.inner
-    _check_requantising(i, g, tiles, ((tiles - 1) * i.rows + rows) * row_entries)
+    tiles, rows = _checked_extent(i, g, rows_left, tiles_left)
     _check_range(i)
     lowest, highest = as64(i.low - i.zero_point), as64(i.high - i.zero_point)
     row_bytes = i.row_stride * g.word_bytes
@@ -138,11 +156,10 @@ def store_sums(
                 to, first, last = _place(i, g, share, tile, column, index, rows, len(buffer))
                 if first >= last:
                     continue
-                entry = i.accumulator + tile * i.rows * row_entries + (0 if i.spread else index)
-                at = entry * g.padded_cols + column
+                source, row_sums = _source(i, g, tile, column, index)
                 written = (lane_numbers() >= first) & (lane_numbers() < last)
                 for row in range(rows):
-                    scaled = rescale(load(sums, at + row * row_entries * g.padded_cols) + bias, factor)
+                    scaled = rescale(load(sums, source + row * row_sums) + bias, factor)
                     values = as8(minimum(maximum(scaled, lowest), highest)) + i.zero_point
                     if i.looks_up:
                         values = look_up(tables, as32(values) + (i.table * TABLE_ENTRIES - LOWEST_ELEMENT))
@@ -167,9 +184,7 @@ def store_pairs(
     journal: Array,
 ) -> None:
     """The even lanes work out the values, with their neighbours' sums and settings."""
-    tiles, rows = min(i.planes * i.groups, tiles_left), min(i.rows, rows_left)
-    row_entries = 1 if i.spread else i.inner
-    _check_requantising(i, g, tiles, ((tiles - 1) * i.rows + rows) * row_entries)
+    tiles, rows = _checked_extent(i, g, rows_left, tiles_left)
     check_pairs(1, 0, g)
     if (i.pairing > Pairing.SPLIT) | i.looks_up:
         raise Fault("has no such pairing, or looks pairs up")
@@ -181,13 +196,10 @@ def store_pairs(
             high_bias, high_factor = _setting(i, g, settings, tile, column + 1)
             for index in range(i.inner):
                 to, first, last = _place(i, g, share, tile, column, index, rows, len(buffer))
-                entry = i.accumulator + tile * i.rows * row_entries + (0 if i.spread else index)
+                source, row_sums = _source(i, g, tile, column, index)
                 written = (lane_numbers() >= first) & (lane_numbers() < last)
                 for row in range(rows if first < last else 0):
-                    at, byte = (
-                        (entry + row * row_entries) * g.padded_cols + column,
-                        to + row * i.row_stride * g.word_bytes,
-                    )
+                    at, byte = source + row * row_sums, to + row * i.row_stride * g.word_bytes
                     totals = as64(load(sums, at) + low_bias) + as64(load(sums, at + 1) + high_bias) * (256 * split)
                     scaled = rescale_long(totals, factor, high_factor[0] & fine_mask) + i.zero_point
                     values = as_bytes(as32(minimum(maximum(scaled, i.low), i.high)))
