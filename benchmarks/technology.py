@@ -31,8 +31,9 @@ CHIPS = {
     "spiking-tiny": ("tiny", {}),
     "spiking-3": ("edge", THREE_CORES),
     "spiking-edge": ("edge", {}),
+    "spiking-40": ("edge", {"spiking.cores": 40, "spiking.neurons_per_core": 256, "spiking.router_lanes": 4}),
 }
-NOT_RUN = ("npu-edge", "spiking-edge")
+NOT_RUN = ("npu-edge", "spiking-edge", "spiking-40")
 """Their Verilog takes minutes to build."""
 
 

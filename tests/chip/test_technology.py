@@ -9,8 +9,10 @@ import gridbeat
 from gridbeat.chip.costs import COSTS
 from gridbeat.chip.keys import flatten
 from gridbeat.chip.technology import BUILT_IN, Cost, load_technology, technology_toml
+from gridbeat.costs import chip_figures
 from gridbeat.errors import ChipError
 from gridbeat.report import Report
+from gridbeat.spiking.pricing import bill_of
 
 STORED = Path(__file__).parents[1] / "fixtures" / "format_1"
 MODEL = STORED / "layers.csv"
@@ -47,6 +49,13 @@ def test_the_presets_have_measured_costs_and_meet_their_clock(preset):
     assert report.chip.technology == "asap7" and not report.warnings and report.max_clock_mhz >= 1000
     assert report.energy_by_part_uj["leakage"] > 0 and report.energy_by_part_uj["shared_clock"] > 0
     assert (costs["area.pe_um2"].basis, costs["area.sram_kib_um2"].basis) == ("measured", "assumed")
+
+
+@pytest.mark.parametrize(("cores", "lanes", "neurons", "timed_mhz"), [(40, 4, 256, 938), (56, 8, 128, 880)])
+def test_many_cores_slow_the_router_as_opensta_finds(cores, lanes, neurons, timed_mhz):
+    sizes = {"spiking.cores": cores, "spiking.router_lanes": lanes, "spiking.neurons_per_core": neurons}
+    chip = gridbeat.load_chip("edge", sizes)
+    assert chip_figures(chip, bill_of(chip))["max_clock_mhz"] == pytest.approx(timed_mhz, rel=0.1)
 
 
 def test_the_flag_the_key_and_the_python_option_are_one():

@@ -13,6 +13,8 @@ from gridbeat.spiking.formats import CODE_BITS, SUM_BITS, Format, Formats, Table
 CORE_CYCLES = "core_cycles"
 SUM_BYTES = SUM_BITS // 8
 ROUTING_TABLES = Table.FANOUT, Table.DIRECTORY, Table.SOURCES, Table.ORIGINS, Table.SPANS
+FEW_CORES = 4
+"""Up to so many, the router's longest path is a core's request, which does not grow with them."""
 
 
 def bill_of(chip: Chip) -> Bill:
@@ -25,7 +27,7 @@ def bill_of(chip: Chip) -> Bill:
         },
         "router": {
             "router_ps": 1.0,
-            "router_level_ps": math.log2(core.cores + 1),
+            "router_level_ps": math.log2(max(core.cores, FEW_CORES) + 1),
             "lane_level_ps": math.log2(formats.lanes),
         },
     }
