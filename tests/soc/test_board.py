@@ -56,7 +56,7 @@ def keywords(data):
     [
         ((SHAPES_MODEL, "--board", "arty"), "choose from ecpix5"),
         ((SHAPES_MODEL, "--board", ""), "choose from ecpix5"),
-        ((SHAPES_MODEL, "--board", "ecpix5"), "multipliers, and ecpix5 has 156; use --chip fpga"),
+        ((SHAPES_MODEL, "--board", "ecpix5"), "1,542 multipliers, and ecpix5 has 156; use --chip fpga"),
         ((SHAPES_MODEL, "--board", "ecpix5_r03", "--chip", "tiny"), "158 multipliers, and ecpix5_r03 has 156"),
         ((SHAPES_MODEL, *ON_BOARD, "--set", "memory.buffer_kib=512"), "ecpix5 has 416 KiB"),
         ((SHAPES_MODEL, *ON_BOARD, "--set", "memory.dram_bytes=8"), "--set memory.dram_bytes=4"),

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from gridbeat.chip import Chip
 from gridbeat.errors import FitError, InputError
 from gridbeat.files import replacing
+from gridbeat.npu.machine.geometry import geometry_of
 from gridbeat.npu.program import NpuProgram
 from gridbeat.report import BoardReport, SocReport
 from gridbeat.soc.bitstream import ADVICE, write_bitstream
@@ -119,9 +120,9 @@ def _require_chance_to_fit(chip: Chip, name: str) -> None:
 
 def multipliers_of(chip: Chip) -> int:
     """The DSPs that synthesis gives the system, without those of `npu.wide`."""
-    npu = chip.npu
-    columns, lanes = npu.cols * (npu.rows + DSPS_OF_A_COLUMN), min(npu.activation_lanes, npu.cols) * DSPS_OF_A_LANE
-    return npu.processors * (columns + lanes) + SHARED_DSPS
+    g = geometry_of(chip)
+    per_processor = g.cols * (g.rows + DSPS_OF_A_COLUMN) + g.activation_lanes * DSPS_OF_A_LANE
+    return g.processors * per_processor + SHARED_DSPS
 
 
 def _header(plan: Plan) -> str:
