@@ -12,15 +12,6 @@ from gridbeat.errors import InputError
 from gridbeat.options import Kind, kind_of
 from gridbeat.render.words import counted, printable
 
-BOARD_ROWS = {
-    "cells": "cells",
-    "luts": "LUTs",
-    "flip_flops": "flip-flops",
-    "dsps": "DSPs",
-    "block_rams": "block RAMs",
-    "clock_mhz": "fastest clock, MHz",
-}
-
 
 def soc(
     model: ModelFile,
@@ -39,6 +30,7 @@ def soc(
     """
     from gridbeat.cli.job import prepare
     from gridbeat.cli.output import progress_bar, staged, write_result
+    from gridbeat.render.synthesis import fpga_rows
     from gridbeat.render.terminal import plain_console, table_of
     from gridbeat.soc.flow import require_tools, run_system
     from gridbeat.toolchain import require_folder
@@ -75,8 +67,9 @@ def soc(
         ("measured by the chip", f"{system.measured_cycles:,}"),
         ("with the processor's work", f"{system.processor_cycles:,}"),
         *([("accuracy", f"{report.accuracy:.1%}")] if report.accuracy is not None else []),
-        *((label, f"{getattr(system.board, key):,}") for key, label in BOARD_ROWS.items() if system.board),
     ]
+    if system.board:
+        rows += [*fpga_rows(system.board), ("fastest clock, MHz", f"{system.board.clock_mhz:,}")]
     plain_console().print(table_of([f"VexRiscv and {'block RAM' if board else 'SDRAM'}", ""], rows, left=[0]))
     for line in (*job.samples.notes, *notes, *report.warnings):
         typer.echo(printable(line))

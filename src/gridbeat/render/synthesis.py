@@ -5,6 +5,7 @@ from rich.text import Text
 
 from gridbeat.render.terminal import plain_console, table_of
 from gridbeat.render.words import printable
+from gridbeat.report import BoardReport
 from gridbeat.toolchain import Synthesis
 from gridbeat.toolchain.cells import CellSynthesis
 
@@ -16,16 +17,19 @@ def print_synthesis(found: Synthesis | CellSynthesis) -> None:
         _print_cells(found, plain_console())
 
 
-def _print_fpga(found: Synthesis, console: Console) -> None:
+def fpga_rows(found: Synthesis | BoardReport) -> list[tuple[str, str]]:
     counts = {
         "cells": found.cells,
         "LUTs": found.luts,
         "flip-flops": found.flip_flops,
         "DSPs": found.dsps,
         "block RAMs": found.block_rams,
-        "LUT RAMs": found.lut_rams,
     }
-    rows = [(name, f"{count:,}") for name, count in counts.items()]
+    return [(name, f"{count:,}") for name, count in counts.items()]
+
+
+def _print_fpga(found: Synthesis, console: Console) -> None:
+    rows = [*fpga_rows(found), ("LUT RAMs", f"{found.lut_rams:,}")]
     if found.clock_mhz is not None:
         rows.append(("clock, MHz", f"{found.clock_mhz:g}"))
     console.print(table_of([found.top, f"ECP5 {found.device}"], rows, left=[0]))
